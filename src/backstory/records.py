@@ -1,0 +1,97 @@
+"""The values that the public API returns."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+FormatName = Literal["chat", "responses", "anthropic"]
+
+
+class Entry(Struct, frozen=True):
+    """One message of a conversation, in the provider's own JSON."""
+
+    id: str
+    seq: int
+    message: Json
+    format: FormatName
+    at: datetime
+    speaker: str | None = None
+    interrupted: bool = False
+
+
+class Digest(Struct, frozen=True):
+    """A summary that stands in for every entry up to `covers_through`."""
+
+    covers_through: int
+    summary: str
+    replaced_messages: int
+    model: str
+
+
+class History(Struct, frozen=True):
+    """A conversation's newest digest and the entries after it, from one snapshot."""
+
+    digest: Digest | None
+    tail: list[Entry]
+    watermark: int
+    truncated: bool
+    stamp: str = ""  # which conversation, and which revision of it, `compact` may be given this for
+
+
+class ConversationInfo(Struct, frozen=True):
+    """One line of a user's list of conversations."""
+
+    id: str
+    title: str | None
+    updated_at: datetime
+    metadata: Json
+
+
+class Note(Struct, frozen=True):
+    """A fact kept for a user outside any conversation."""
+
+    id: str
+    text: str
+    at: datetime
+    tags: tuple[str, ...] = ()
+    key: str | None = None
+    pinned: bool = False
+    expires: datetime | None = None
+
+
+class Hit(Struct, frozen=True):
+    """A message or note that a search found. `conversation` and `seq` are None for a note."""
+
+    id: str
+    text: str
+    score: float
+    at: datetime
+    speaker: str | None
+    conversation: str | None
+    seq: int | None
+    why: str
+
+
+class Recall(Struct, frozen=True):
+    """The block that a turn would inject, and exactly the hits in it."""
+
+    text: str
+    hits: list[Hit]
+    status: Literal["found", "nothing", "skipped", "failed"]
+
+
+class Erased(Struct, frozen=True):
+    """What an erasure removed. It is false when that was nothing."""
+
+    conversations: int = 0
+    entries: int = 0
+    digests: int = 0
+    notes: int = 0
+
+    def __add__(self, other: "Erased") -> "Erased":
+        return Erased(*(getattr(self, kind) + getattr(other, kind) for kind in self.__struct_fields__))
+
+    def __bool__(self) -> bool:
+        return self != Erased()

@@ -1,0 +1,10 @@
+import os
+
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+    LANGSMITH_TRACING_V2="false",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+)
