@@ -1,0 +1,173 @@
+"""One connection to a SQLite file: creating or recognising the file, taking turns to write, and emptying the WAL."""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from backstory.errors import StoreError
+from backstory.stores import pool
+from backstory.stores.faults import check_format
+from backstory.stores.protocol import FORMAT_VERSION
+from backstory.stores.sqlite.tables import SCHEMA
+
+if sys.platform != "win32":
+    import fcntl
+
+T = TypeVar("T")
+
+_APPLICATION_ID = int.from_bytes(b"Bkst")
+_WAL_PAGES = 500
+_WAL_BYTES = (_WAL_PAGES + 16) * (4096 + 24)
+_SETTINGS = f"""
+    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;
+    PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
+    PRAGMA wal_autocheckpoint = {_WAL_PAGES}; PRAGMA journal_size_limit = {2 * _WAL_BYTES};
+"""
+_IDENTITY = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+    FROM pragma_application_id, pragma_user_version"""
+
+# Closing any descriptor of a file drops the process's locks on it, so no thread connects while another creates.
+_creating = threading.Lock()
+
+
+def patiently(attempt: Callable[[], T], pause: float = 0.001) -> T:
+    """Try until no other connection is in the way. SQLite's own wait backs off to 100 ms, and skips some locks."""
+    started = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except BlockingIOError:
+            pass
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                raise
+        waited = time.monotonic() - started
+        if waited > pool.WAIT_SECONDS:
+            raise TimeoutError(f"another connection kept it locked for {pool.WAIT_SECONDS:g} s")
+        time.sleep(pause if waited < 0.05 else 0.001)
+
+
+class FileConnection:
+    def __init__(self, path: Path) -> None:
+        self._durable = True
+        self._commits = 0
+        with _creating:
+            _create(path)
+        path = path.resolve()
+        wal = Path(f"{path}-wal")
+        if wal.exists():
+            # Closing a writable connection would fold that WAL into a file that may not be ours.
+            with closing(_connect(path, "ro")) as probe:
+                patiently(lambda: _is_set_up(probe, path))
+        self.db = _connect(path, "rw")
+        try:
+            patiently(lambda: _set_up(self.db, path))
+            self._wal = open(wal, "r+b", buffering=0)  # noqa: SIM115
+        except BaseException:
+            self.db.close()
+            raise
+
+    def begin(self, durable: bool) -> None:
+        """Start a write transaction."""
+        if durable != self._durable:
+            self.db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        self._in_turn(lambda: self.db.execute("BEGIN IMMEDIATE"))
+        self._commits += 1
+        if self._commits == 2:  # a script that commits once would not earn it back
+            self._reserve_wal()
+
+    def empty_wal(self) -> None:
+        """Copy the WAL into the file and cut it to nothing, once the readers of older snapshots have left."""
+
+        def checkpoint() -> None:
+            if self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise BlockingIOError
+
+        # Writers are held up for one short wait at a time, however long a reader stays.
+        self.db.execute("PRAGMA busy_timeout = 50")
+        patiently(lambda: self._in_turn(checkpoint), pause=0.01)
+        self.db.execute("PRAGMA busy_timeout = 0")
+        os.fsync(self._wal.fileno())
+        self._commits = 0
+
+    def close(self) -> None:
+        self._wal.close()
+        self.db.close()
+
+    def _in_turn(self, take_write_lock: Callable[[], object]) -> None:
+        """Only the holder of a turnstile may try for the write lock, so that a busy writer cannot starve the rest.
+
+        The turnstile is a lock on the WAL, which SQLite itself never locks, and which lasts while we are connected.
+        """
+        if sys.platform == "win32":
+            patiently(take_write_lock)
+            return
+        patiently(lambda: fcntl.flock(self._wal, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        try:
+            patiently(take_write_lock, pause=0.00005)
+        finally:
+            fcntl.flock(self._wal, fcntl.LOCK_UN)
+
+    def _reserve_wal(self) -> None:
+        """Pad the WAL with zeros, which SQLite ignores: syncing a file that did not grow is far cheaper."""
+        with suppress(OSError):  # on a full disk the commit itself may still fit
+            self._wal.write(bytes(max(0, _WAL_BYTES - self._wal.seek(0, os.SEEK_END))))
+
+
+def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?mode={mode}"
+    return sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
+
+
+def _create(path: Path) -> None:
+    for folder in reversed(path.parents):
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, exist_ok=True)
+    with suppress(FileExistsError):
+        os.close(os.open(path.resolve(), os.O_CREAT | os.O_EXCL, 0o600))
+    if not path.is_file() or path.stat().st_size == 1:  # SQLite takes a file of one byte for an empty one
+        raise _not_ours(path)
+
+
+def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
+    """Tell our database from a blank one, and refuse any other file."""
+    try:
+        application, version, tables = db.execute(_IDENTITY).fetchone()
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+            raise _not_ours(path) from error
+        raise
+    if application == _APPLICATION_ID:
+        check_format(path, version)
+        return True
+    if application or version or tables:
+        raise _not_ours(path)
+    return False
+
+
+def _set_up(db: sqlite3.Connection, path: Path) -> None:
+    if not _is_set_up(db, path):
+        with suppress(PermissionError):  # an empty file that another account made for us
+            path.chmod(0o600)
+    db.executescript(_SETTINGS)
+    if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+        raise StoreError(f"{path} is on a file system where SQLite cannot keep a WAL.")
+    if not _is_set_up(db, path):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if not _is_set_up(db, path):
+                for statement in SCHEMA:
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _not_ours(path: Path) -> StoreError:
+    return StoreError(f"{path} is not a Backstory database. It was left as it is; choose another path.")
