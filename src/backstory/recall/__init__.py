@@ -1,0 +1,1 @@
+"""Finds what a user said before. `service` is the way in; the ranking itself touches no store and no thread."""

@@ -1,0 +1,142 @@
+"""The async front: the same handles, whose blocking methods run on a bounded pool of threads."""
+
+import copy
+from collections.abc import Callable, Coroutine
+from functools import partial, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+from backstory.conversation import Conversation
+from backstory.manual_turn import Turn
+from backstory.memory import Memory
+from backstory.records import Json, Recall
+from backstory.turn.engine import Engine
+from backstory.user import User
+
+S = TypeVar("S")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+
+class _Front(Generic[S]):
+    sync: S  # the blocking handle underneath
+    _engine: Engine
+
+    def __init__(self, sync: S, engine: Engine) -> None:
+        self.sync, self._engine = sync, engine
+
+
+def _awaited(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
+    @wraps(method)
+    async def run(front: _Front[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await front._engine.workers.run(partial(method, front.sync, *args, **kwargs))
+
+    return run
+
+
+def _direct(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def run(front: _Front[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return method(front.sync, *args, **kwargs)
+
+    return run
+
+
+def _entered(method: Callable[Concatenate[S, P], Turn]) -> Callable[Concatenate[Any, P], "AsyncTurn"]:
+    @wraps(method)
+    def begin(front: _Front[S], /, *args: P.args, **kwargs: P.kwargs) -> "AsyncTurn":
+        return AsyncTurn(partial(method, front.sync, *args, **kwargs), front._engine)
+
+    return begin
+
+
+def _constructed(make: Callable[P, Memory]) -> Callable[Concatenate[Any, P], None]:
+    def construct(front: _Front[Memory], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        memory = make(*args, **kwargs)
+        _Front.__init__(front, memory, memory._engine)
+
+    return construct
+
+
+class AsyncTurn(_Front[Turn]):
+    """Use it as `async with conversation.turn(messages) as turn`."""
+
+    def __init__(self, begin: Callable[[], Turn], engine: Engine) -> None:
+        self._begin, self._engine = begin, engine
+
+    async def __aenter__(self) -> Self:
+        self.sync = await self._engine.workers.run(self._begin)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.sync.__exit__()
+
+    @property
+    def messages(self) -> list[Json]:
+        return self.sync.messages
+
+    @property
+    def recall(self) -> Recall:
+        return self.sync.recall
+
+    recover = _awaited(Turn.recover)
+    finish = _awaited(Turn.finish)
+
+
+class AsyncConversation(_Front[Conversation]):
+    @property
+    def id(self) -> str:
+        return self.sync.id
+
+    append = _awaited(Conversation.append)
+    load = _awaited(Conversation.load)
+    entries = _awaited(Conversation.entries)
+    compact = _awaited(Conversation.compact)
+    update = _awaited(Conversation.update)
+    erase = _awaited(Conversation.erase)
+    turn = _entered(Conversation.turn)
+
+
+class AsyncUser(_Front[User]):
+    @property
+    def id(self) -> str | None:
+        return self.sync.id
+
+    def conversation(self, id: str) -> AsyncConversation:
+        return AsyncConversation(self.sync.conversation(id), self._engine)
+
+    conversations = _awaited(User.conversations)
+    remember = _awaited(User.remember)
+    notes = _awaited(User.notes)
+    search = _awaited(User.search)
+    recall = _awaited(User.recall)
+    forget = _awaited(User.forget)
+    erase = _awaited(User.erase)
+    turn = _entered(User.turn)
+
+
+class AsyncMemory(_Front[Memory]):
+    """`Memory` for asyncio. `wrap`, `user`, `namespace` and `conversation` touch no store, and are not awaited."""
+
+    __init__ = _constructed(Memory)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    wrap = _direct(Memory.wrap)
+
+    def user(self, id: str | None) -> AsyncUser:
+        return AsyncUser(self.sync.user(id), self._engine)
+
+    def namespace(self, name: str) -> Self:
+        view = copy.copy(self)
+        view.sync = self.sync.namespace(name)
+        return view
+
+    users = _awaited(Memory.users)
+    sweep = _awaited(Memory.sweep)
+    erase = _awaited(Memory.erase)
+    flush = _awaited(Memory.flush)
+    close = _awaited(Memory.close)

@@ -1,0 +1,60 @@
+"""Attaches to the Anthropic SDK as its outermost middleware, which runs once for each attempt, before signing."""
+
+import copy
+from contextvars import ContextVar
+from typing import Any
+
+import anthropic
+import httpx2
+
+from backstory.clients.exchange import THREAD_REFUSAL, begin, exchange
+from backstory.clients.io import Blocking, Io, OnLoop, finish
+from backstory.clients.relay import Answer
+from backstory.formats import FORMATS
+from backstory.records import Json
+from backstory.turn.base import Turn
+from backstory.turn.scope import Scope
+
+# The turn whose last attempt failed. The SDK's next attempt takes it up, so that the prompt stays the same.
+_unanswered: ContextVar[Turn | None] = ContextVar("backstory_unanswered", default=None)
+
+
+def attach(plain: Any, scope: Scope) -> Any:
+    return plain.copy(middleware=[_Remember(plain, scope), *plain.middleware])
+
+
+class _Remember(anthropic.Middleware):
+    def __init__(self, plain: Any, scope: Scope) -> None:
+        self._plain, self._scope = plain, scope
+
+    def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
+        return finish(self._handle(request, call_next, Blocking()))
+
+    async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
+        return await self._handle(request, call_next, OnLoop(self._scope.engine.workers))
+
+    async def _handle(self, request: anthropic.APIRequest, call_next: Any, io: Io) -> Any:
+        body, plain = request.json, self._plain
+        if request.method != "post" or request.url.partition("?")[0] != "/v1/messages" or not isinstance(body, dict):
+            return await io.call(call_next, request)
+        if body.get("thread"):
+            return httpx2.Response(400, json=THREAD_REFUSAL, request=httpx2.Request("POST", plain.base_url))
+
+        def post(summary_request: Json, headers: Json) -> Any:
+            how = {"headers": headers, "params": request.query_params}
+            return plain.post(request.url, cast_to=object, body=summary_request, options=how)
+
+        async def send(fitted: Json) -> Answer:
+            sent = copy.copy(request)  # the SDK's own copy is a deep one, which would cost as much as the history
+            sent.options = request.options.model_copy(update={"json_data": fitted})
+            result = await io.call(call_next, sent)
+            return Answer(result.http_response, result, result.parse)
+
+        turn = _unanswered.get()
+        if turn is None or turn.body is not body:
+            turn = await begin(self._scope, FORMATS["anthropic"], body, request.headers, str(plain.base_url), post, io)
+        _unanswered.set(turn)
+        answer = await exchange(turn, send, io)
+        if answer.response.is_success:
+            _unanswered.set(None)
+        return answer.result

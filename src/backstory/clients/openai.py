@@ -1,0 +1,83 @@
+"""Attaches to the OpenAI SDK, which has no middleware, by replacing three methods of one client object.
+
+Each call is seen once, before the SDK's retries, signing and Azure routing, and after its per-message checks, so
+the history does not pay for those.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import openai
+
+from backstory.clients.exchange import begin, exchange
+from backstory.clients.io import Blocking, Io, OnLoop, finish
+from backstory.clients.relay import Answer
+from backstory.formats import FORMATS
+from backstory.formats.base import Format
+from backstory.limits import sdk_json
+from backstory.records import Json
+from backstory.turn.scope import Scope
+
+_ROUTES = {FORMATS[name].path: FORMATS[name] for name in ("chat", "responses")}
+
+
+class _Body(dict[str, Any]):
+    """A request's body, which carries its HTTP response back past the SDK's parsing."""
+
+    response: Any = None
+
+
+def attach(plain: Any, scope: Scope) -> Any:
+    client = plain.copy()
+    request, process_response, build_request = client.request, client._process_response, client._build_request
+    is_async = isinstance(client, openai.AsyncOpenAI)
+
+    def request_as_turn(cast_to: Any, options: Any, **streaming: Any) -> Any:
+        wire = _ROUTES.get(options.url.partition("?")[0])
+        if wire is None or options.method != "post" or not isinstance(options.json_data, dict):
+            return request(cast_to, options, **streaming)
+        turn = _take_turn(plain, scope, wire, options, lambda sent: request(cast_to, sent, **streaming), is_async)
+        return turn if is_async else finish(turn)
+
+    def keep_response(*, options: Any, response: Any, **others: Any) -> Any:
+        if isinstance(options.json_data, _Body):
+            options.json_data.response = response
+        return process_response(options=options, response=response, **others)
+
+    def build_quickly(options: Any, **others: Any) -> Any:
+        if isinstance(options.json_data, _Body) and options.extra_json is None:
+            encoded = msgspec.json.encode(options.json_data, enc_hook=sdk_json)
+            options = options.model_copy(update={"json_data": encoded})
+        return build_request(options, **others)
+
+    client.request, client._process_response = request_as_turn, keep_response
+    if not isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI):  # Azure routes by the body's model
+        client._build_request = build_quickly
+    return client
+
+
+async def _take_turn(
+    plain: Any, scope: Scope, wire: Format, options: Any, request: Callable[[Any], Any], is_async: bool
+) -> Any:
+    io: Io = OnLoop(scope.engine.workers) if is_async else Blocking()
+    merged = options.json_data | dict(options.extra_json or {})
+    body = {name: value for name, value in merged.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
+
+    def post(summary_request: Json, headers: Json) -> Any:
+        how = {"headers": headers, "params": options.params, "security": options.security}
+        return plain.post(options.url, cast_to=object, body=summary_request, options=how)
+
+    async def send(fitted: Json) -> Answer:
+        sent = _Body(fitted)
+        try:
+            result = await io.call(request, options.model_copy(update={"json_data": sent, "extra_json": None}))
+        except openai.APIStatusError as error:
+            return Answer(error.response, error)
+        return Answer(sent.response, result)
+
+    turn = await begin(scope, wire, body, options.headers or {}, str(plain.base_url), post, io)
+    result = (await exchange(turn, send, io)).result
+    if isinstance(result, openai.APIStatusError):
+        raise result
+    return result

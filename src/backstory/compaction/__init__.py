@@ -1,0 +1,1 @@
+"""Summarises a conversation's older entries in the background."""

@@ -1,0 +1,31 @@
+"""What this process has learned of each model's context window."""
+
+import time
+
+from msgspec import Struct
+
+from backstory.runtime.lru import Lru
+
+_TRUSTED_SECONDS = 3600  # a local server may be restarted with a larger window
+
+
+class Window(Struct):
+    """One model at one endpoint."""
+
+    largest: int = 0  # the largest prompt that it has reported
+    learned: int = 0
+    until: float = 0.0
+
+    def limit(self, ceiling: int) -> int:
+        return min(ceiling, self.learned) if time.monotonic() < self.until else ceiling
+
+    def learn(self, limit: int) -> None:
+        self.learned, self.until = limit, time.monotonic() + _TRUSTED_SECONDS
+
+
+class Windows:
+    def __init__(self) -> None:
+        self._windows: Lru[tuple[str, str], Window] = Lru(1000)
+
+    def of(self, endpoint: str, model: str) -> Window:
+        return self._windows.get_or_make((endpoint, model), Window)

@@ -1,0 +1,156 @@
+"""Anthropic Messages."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from backstory import tokens
+from backstory.formats.anthropic_stream import AnthropicFold
+from backstory.formats.base import (
+    Format,
+    Reply,
+    json_text,
+    json_tokens,
+    portable_text,
+    text_field,
+    unknown_role,
+    without,
+)
+from backstory.formats.reading import Call, Content, Reading, Result, Role
+from backstory.records import Json
+
+_ROLES = ("user", "assistant", "system")
+_USAGE_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_CIPHER_FIELDS = ("data", "signature", "encrypted_content")
+_CIPHER_BYTES_PER_TOKEN = 8
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    path = "/messages"
+    fold = AnthropicFold
+    prompt_fields = ("system", "tools", "output_config")
+    cap_fields = ("max_tokens",)
+
+    def _read(self, message: Json) -> Reading:
+        role, content = message["role"], blocks(message["content"])
+        if role not in _ROLES:
+            raise unknown_role(role, _ROLES)
+        said, calls, results, hidden, summary = [], [], [], 0, None
+        for block in content:
+            match block["type"]:
+                case "text" | "image" | "document":
+                    said.append(block)
+                case "tool_use":
+                    calls.append(Call(text_field(block["id"]), block["name"], json_text(block.get("input", {}))))
+                case "tool_result":
+                    returned = _content(blocks(block.get("content") or ""))
+                    results.append(Result(text_field(block["tool_use_id"]), returned))
+                case kind:
+                    hidden += _hidden_tokens(block)
+                    summary = block.get("content") if kind == "compaction" else summary
+        # Citations split one sentence of a reply over several blocks.
+        text = _content(said, "" if role == "assistant" else "\n")
+        paused = bool(content) and content[-1]["type"] in ("server_tool_use", "mcp_tool_use") and not calls
+        who: Role = "tool" if results else role
+        return Reading(who, text, tuple(calls), tuple(results), hidden, paused=paused, summary=summary)
+
+    def write(self, reading: Reading) -> list[Json]:
+        content = _written(reading.content) if reading.role != "assistant" else blocks(reading.content.described())
+        content += [
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": _arguments(call)} for call in reading.calls
+        ]
+        # Most models take no system entry among the messages.
+        return [{"role": "assistant" if reading.role == "assistant" else "user", "content": content}] if content else []
+
+    def write_result(self, result: Result) -> Json:
+        content = _written(result.content) if result.content.images else result.content.described()
+        return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": result.id, "content": content}]}
+
+    def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
+        replayed = [message | {"content": _unmarked(blocks(message["content"]))} for message in messages]
+        return [message for message in replayed if message["content"] or message["role"] == "system"]
+
+    def join_results(self, messages: list[Json]) -> list[Json]:
+        content = [block for message in messages for block in message["content"]]
+        content.sort(key=lambda block: block["type"] != "tool_result")
+        return [{"role": "user", "content": content}] if content else []
+
+    def reply(self, body: Json) -> Reply | None:
+        if not isinstance(body.get("content"), list):
+            return None
+        usage = body.get("usage") or {}
+        return Reply(
+            [{"role": "assistant", "content": body["content"]}],
+            sum(usage.get(field) or 0 for field in _USAGE_FIELDS) or None,
+            capped=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal"),
+        )
+
+    def ask(self, model: str, instructions: str, text: str) -> Json:
+        return {"model": model, "system": instructions, "messages": [{"role": "user", "content": text}]}
+
+
+def blocks(content: Any) -> list[Json]:
+    """Return content as blocks, the one spelling that can take a cache mark. The API refuses blank text."""
+    listed = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [block for block in listed if block["type"] != "text" or block["text"].strip()]
+
+
+def _unmarked(content: list[Json]) -> list[Json]:
+    cleaned = [without(block, "cache_control") for block in content]
+    for block in cleaned:
+        if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            block["content"] = _unmarked(block["content"])
+    return cleaned
+
+
+def _content(content: list[Json], separator: str = "\n") -> Content:
+    texts, images, files = [], [], 0
+    for block in content:
+        source = block.get("source")
+        match block["type"], source.get("type") if isinstance(source, dict) else None:
+            case "text", _:
+                texts.append(block["text"])
+            case "image", "base64":
+                images.append(f"data:{block['source']['media_type']};base64,{block['source']['data']}")
+            case "image", "url":
+                images.append(block["source"]["url"])
+            case "document", "text":
+                texts.append(block["source"]["data"])
+            case _:
+                files += 1
+    return Content(separator.join(texts), tuple(images), files)
+
+
+def _written(content: Content) -> list[Json]:
+    return [*({"type": "image", "source": _source(url)} for url in content.images), *blocks(portable_text(content))]
+
+
+def _source(url: str) -> Json:
+    if not url.startswith("data:"):
+        return {"type": "url", "url": url}
+    header, _, data = url.partition(",")
+    return {"type": "base64", "media_type": header.removeprefix("data:").partition(";")[0], "data": data}
+
+
+def _arguments(call: Call) -> Json:
+    try:
+        arguments = json.loads(call.arguments or "{}")
+    except ValueError:
+        arguments = call.arguments
+    return arguments if isinstance(arguments, dict) else {"input": arguments}
+
+
+def _hidden_tokens(value: Any) -> int:
+    if isinstance(value, list):
+        return sum(map(_hidden_tokens, value))
+    if not isinstance(value, dict):
+        return json_tokens(value)
+    if value.get("type") == "thinking":
+        return tokens.estimate(value.get("thinking") or "")
+    return sum(
+        len(item) // _CIPHER_BYTES_PER_TOKEN
+        if key in _CIPHER_FIELDS and isinstance(item, str)
+        else _hidden_tokens(item)
+        for key, item in value.items()
+    )

@@ -1,0 +1,58 @@
+"""The two things that Anthropic ties to a prompt's prefix: signed thinking, and the prompt cache."""
+
+import hashlib
+from typing import Any
+
+import msgspec
+
+from backstory.formats.base import without
+from backstory.records import Json
+
+_THINKING = ("thinking", "redacted_thinking")
+_MOST_MARKS = 4
+
+
+def has_thinking(message: Json) -> bool:
+    content = message.get("content")
+    return isinstance(content, list) and any(block.get("type") in _THINKING for block in content)
+
+
+def without_thinking(messages: list[Json]) -> list[Json]:
+    """Return the messages without thinking, and without those that held nothing else."""
+    kept = []
+    for message in messages:
+        if not has_thinking(message):
+            kept.append(message)
+        elif content := [block for block in message["content"] if block.get("type") not in _THINKING]:
+            kept.append(message | {"content": content})
+    return kept
+
+
+def prefix_hash(body: Json, messages: list[Json]) -> str:
+    """Identify what a signature made after these messages is bound to."""
+    fixed = [_unmarked(body.get(field)) for field in ("system", "tools")]
+    return hashlib.sha256(msgspec.json.encode([fixed, messages])).hexdigest()[:16]
+
+
+def with_cache_mark(body: Json, messages: list[Json], sent: list[Json]) -> list[Json]:
+    """Mark the newest message for caching if a mark is free, with the lifetime that the caller chose in `sent`."""
+    used = _marks(body.get("system")) + _marks(body.get("tools"))
+    if body.get("cache_control") or len(used) >= _MOST_MARKS or not messages:
+        return messages
+    last = messages[-1]
+    if not isinstance(last["content"], list) or not last["content"] or last["content"][-1]["type"] in _THINKING:
+        return messages
+    *earlier, block = last["content"]
+    chosen = (mark for message in reversed(sent) for mark in reversed(_marks(message.get("content"))))
+    marked = block | {"cache_control": next(chosen, {"type": "ephemeral"})}
+    return [*messages[:-1], last | {"content": [*earlier, marked]}]
+
+
+def _marks(blocks: Any) -> list[Json]:
+    return (
+        [block["cache_control"] for block in blocks if block.get("cache_control")] if isinstance(blocks, list) else []
+    )
+
+
+def _unmarked(blocks: Any) -> Any:
+    return [without(block, "cache_control") for block in blocks] if isinstance(blocks, list) else blocks

@@ -1,0 +1,114 @@
+"""OpenAI Chat Completions."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from backstory import tokens
+from backstory.formats.base import Format, Reply, json_text, portable_text, text_field, unknown_role, without
+from backstory.formats.chat_stream import ChatFold
+from backstory.formats.reading import Call, Content, Reading, Result
+from backstory.records import Json
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Chat(Format):
+    name = "chat"
+    path = "/chat/completions"
+    fold = ChatFold
+    prompt_fields = ("tools", "functions", "response_format")
+    cap_fields = ("max_completion_tokens", "max_tokens")
+
+    def _read(self, message: Json) -> Reading:
+        role, content = message["role"], _content(message.get("content"))
+        match role:
+            case "user":
+                return Reading("user", content)
+            case "system" | "developer":
+                return Reading("system", content)
+            case "tool":
+                return Reading("tool", results=(Result(text_field(message["tool_call_id"]), content),))
+            case "function":
+                return Reading("tool", results=(Result(text_field(message["name"]), content),))
+            case "assistant":
+                calls = [_call(call) for call in message.get("tool_calls") or ()]
+                if legacy := message.get("function_call"):
+                    calls.append(Call(legacy["name"], legacy["name"], legacy.get("arguments", ""), plain=False))
+                spoken = message.get("refusal") or (message.get("audio") or {}).get("transcript")
+                thinking = tokens.estimate(message.get("reasoning_content") or "")
+                said = Content(spoken) if spoken and not content.text else content
+                return Reading("assistant", said, tuple(calls), hidden_tokens=thinking)
+        raise unknown_role(role, _ROLES)
+
+    def write(self, reading: Reading) -> list[Json]:
+        text = portable_text(reading.content)
+        message: Json = {"role": reading.role, "content": text or None}
+        if reading.role == "user" and reading.content.images:
+            images = [{"type": "image_url", "image_url": {"url": url}} for url in reading.content.images]
+            message["content"] = [{"type": "text", "text": text}, *images] if text else images
+        if reading.calls:
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call in reading.calls
+            ]
+        return [message] if message["content"] or reading.calls else []
+
+    def write_result(self, result: Result) -> Json:
+        return {"role": "tool", "tool_call_id": result.id, "content": result.content.described()}
+
+    def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
+        return [_replayed(message) if message["role"] == "assistant" else message for message in messages]
+
+    def reply(self, body: Json) -> Reply | None:
+        choice = min(body.get("choices") or (), key=lambda choice: choice.get("index") or 0, default=None)
+        if not choice or not choice.get("message"):
+            return None
+        return Reply(
+            [{"role": "assistant"} | choice["message"]],
+            (body.get("usage") or {}).get("prompt_tokens"),
+            capped=choice.get("finish_reason") in ("length", "content_filter"),
+        )
+
+    def ask(self, model: str, instructions: str, text: str) -> Json:
+        return {
+            "model": model,
+            "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": text}],
+        }
+
+    def attributed(self, message: Json, speaker: str) -> Json:
+        if "name" in message:
+            return message
+        return message | {"name": speaker} if _NAME.fullmatch(speaker) else super().attributed(message, speaker)
+
+
+def _content(content: Any) -> Content:
+    if content is None or isinstance(content, str):
+        return Content(content or "")
+    texts, images, files = [], [], 0
+    for part in content:
+        match part.get("type"):
+            case "text" | "refusal" as kind:
+                texts.append(part[kind])
+            case "image_url":
+                image = part["image_url"]
+                images.append(image if isinstance(image, str) else image["url"])
+            case _:
+                files += 1
+    return Content("\n".join(texts), tuple(images), files)
+
+
+def _call(call: Json) -> Call:
+    tool = call.get("function") or call.get("custom") or {}
+    arguments = json_text(tool.get("arguments") or tool.get("input") or "")
+    return Call(text_field(call.get("id") or ""), tool.get("name") or "", arguments)
+
+
+def _replayed(message: Json) -> Json:
+    replayed = without(message, "annotations", *(f for f in ("tool_calls", "function_call") if not message.get(f)))
+    if audio := message.get("audio"):
+        replayed["audio"] = {"id": audio.get("id")}
+    elif message.get("content") is None and not ("tool_calls" in replayed or "function_call" in replayed):
+        replayed["content"] = ""  # only a message with calls may have none
+    return replayed

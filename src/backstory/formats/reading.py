@@ -1,0 +1,84 @@
+"""What a message says, whatever its wire format."""
+
+import hashlib
+from typing import Literal
+
+from msgspec import Struct
+
+from backstory import tokens
+
+Role = Literal["user", "assistant", "tool", "system"]
+
+MARK_LENGTH = 12
+IMAGE_TOKENS = 1200
+FRAME_TOKENS = 5
+
+
+def fingerprint(*parts: str, length: int) -> str:
+    """Return `length` hex digits that depend on the parts and on where each one ends."""
+    digest = hashlib.blake2b(digest_size=length // 2)
+    for part in parts:
+        digest.update(f"{len(part)}:{part}".encode(errors="surrogatepass"))
+    return digest.hexdigest()
+
+
+class Content(Struct, frozen=True):
+    """Text, with images as URLs (data URLs too) and a count of the attachments that no other format can take."""
+
+    text: str = ""
+    images: tuple[str, ...] = ()
+    files: int = 0
+
+    def described(self) -> str:
+        """Return the text with a placeholder for each image and file."""
+        return " ".join(filter(None, [self.text, *["[image]"] * len(self.images), *["[file]"] * self.files]))
+
+    def estimate(self) -> int:
+        return tokens.estimate(self.text) + IMAGE_TOKENS * (len(self.images) + self.files)
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    plain: bool = True  # an ordinary function call, which an ordinary text result answers
+
+
+class Result(Struct, frozen=True):
+    id: str
+    content: Content
+
+
+class Reading(Struct, frozen=True):
+    """One message. A message that carries tool results has the role "tool"."""
+
+    role: Role
+    content: Content = Content()
+    calls: tuple[Call, ...] = ()
+    results: tuple[Result, ...] = ()
+    hidden_tokens: int = 0  # thinking and vendor-only blocks
+    silent: bool = False  # an item that clients may leave out of a resend, such as reasoning
+    paused: bool = False  # ends in a call that the provider runs itself, and has yet to finish
+    summary: str | None = None  # set on a provider's compaction block, and empty if that is encrypted
+
+    def mark(self) -> str:
+        """Identify the message by role, text and call ids. A silent item has no mark."""
+        if self.silent:
+            return ""
+        parts = [call.id for call in self.calls]
+        for result in self.results:
+            parts += [result.id, result.content.text]
+        return fingerprint(self.role, "".join(self.content.text.split()), *parts, length=MARK_LENGTH)
+
+    def described(self) -> str:
+        """Return what was said, or what the tools returned."""
+        contents = [*(result.content for result in self.results), self.content]
+        return "\n".join(filter(None, (content.described() for content in contents)))
+
+    def estimate(self) -> int:
+        calls = sum(2 * FRAME_TOKENS + tokens.estimate(call.name + call.arguments) for call in self.calls)
+        results = sum(2 * FRAME_TOKENS + result.content.estimate() for result in self.results)
+        return FRAME_TOKENS + self.content.estimate() + calls + results + self.hidden_tokens
+
+    def at_least(self) -> int:
+        return tokens.at_least(self.content.text) + sum(tokens.at_least(r.content.text) for r in self.results)

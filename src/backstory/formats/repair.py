@@ -1,0 +1,102 @@
+"""Makes one step of a conversation valid in a prompt, the same way each time.
+
+A step is one message, or one reply of several items, with the tool results that directly follow it. Messages that
+the provider would accept go back as they are. The rest are written anew from what they say, which is also how a
+step crosses into another format.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from backstory import tokens
+from backstory.formats.base import Format, portable_id
+from backstory.formats.reading import Content, Reading, Result
+from backstory.records import Json
+
+NO_RESULT = Content("[No result was recorded for this call.]")
+
+
+class Said(Struct, frozen=True):
+    """A message beside its reading. `message` is None when it cannot be sent as it is."""
+
+    message: Json | None
+    reading: Reading
+
+
+def repair(wire: Format, step: Sequence[Said], *, result_tokens: int, stateless: bool) -> list[Json]:
+    """Return the step's messages, with its results clipped to `result_tokens` between them."""
+    leaders = [said for said in step if said.reading.role != "tool"]
+    answers = _clipped([said for said in step if said.reading.role == "tool"], result_tokens)
+    calls = [call for said in leaders for call in said.reading.calls]
+    if not calls and not answers:
+        return _lead(wire, leaders, native=True, stateless=stateless)
+
+    intact = {result.id for said in answers if said.message for result in said.reading.results}
+    native = all(said.message for said in leaders) and all(call.plain or call.id in intact for call in calls)
+    spell = (lambda call_id: call_id) if native else portable_id
+    waiting = [call.id for call in calls]
+    results: list[Json] = []
+    remarks: list[Content] = []
+    for said in answers:
+        paired = []
+        for result in said.reading.results:
+            if result.id in waiting:
+                waiting.remove(result.id)
+                paired.append(result)
+            else:
+                remarks.append(Content(f"[Result of the earlier tool call {result.id}]\n{result.content.described()}"))
+        if native and said.message and len(paired) == len(said.reading.results):
+            results += wire.replay([said.message], stateless=stateless)
+        else:
+            results += [wire.write_result(Result(spell(result.id), result.content)) for result in paired]
+            remarks.append(said.reading.content)
+    results += [wire.write_result(Result(spell(call_id), NO_RESULT)) for call_id in waiting]
+    results += [message for remark in remarks for message in wire.write(Reading("user", remark))]
+    return _lead(wire, leaders, native=native, stateless=stateless) + wire.join_results(results)
+
+
+def clip(text: str, most_tokens: int) -> str:
+    """Return the text, or its start and end around a visible mark if it is over the size."""
+    size = tokens.estimate(text)
+    if size <= most_tokens:
+        return text
+    kept = len(text) * max(most_tokens - 20, 0) // size
+    head, tail = text[: kept * 3 // 4], text[len(text) - kept // 4 :]
+    return f"{head}\n[... clipped: {len(text) - len(head) - len(tail)} characters left out ...]\n{tail}"
+
+
+def _lead(wire: Format, leaders: list[Said], *, native: bool, stateless: bool) -> list[Json]:
+    messages = [said.message for said in leaders if said.message]
+    if native and len(messages) == len(leaders):
+        return wire.replay(messages, stateless=stateless)
+    readings = [said.reading for said in leaders]
+    content = Content(
+        "\n\n".join(reading.content.text for reading in readings if reading.content.text),
+        tuple(image for reading in readings for image in reading.content.images),
+        sum(reading.content.files for reading in readings),
+    )
+    calls = tuple(replace(call, id=portable_id(call.id)) for reading in readings for call in reading.calls)
+    return wire.write(Reading(readings[0].role, content, calls))
+
+
+def _clipped(answers: list[Said], room: int) -> list[Said]:
+    sizes = sorted(result.content.estimate() for said in answers for result in said.reading.results)
+    # Small results stay whole, and the large ones share what is left.
+    for i, size in enumerate(sizes):
+        share = room // (len(sizes) - i)
+        if size > share:
+            return [_clipped_answer(said, share) for said in answers]
+        room -= size
+    return answers
+
+
+def _clipped_answer(said: Said, share: int) -> Said:
+    results = tuple(
+        Result(result.id, Content(clip(result.content.described(), share)))
+        if result.content.estimate() > share
+        else result
+        for result in said.reading.results
+    )
+    return said if results == said.reading.results else Said(None, replace(said.reading, results=results))

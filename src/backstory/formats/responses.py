@@ -1,0 +1,144 @@
+"""OpenAI Responses, where a message is any input or output item."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from backstory.formats.base import (
+    Format,
+    Reply,
+    json_text,
+    json_tokens,
+    portable_text,
+    text_field,
+    unknown_role,
+    without,
+)
+from backstory.formats.reading import IMAGE_TOKENS, Call, Content, Reading, Result
+from backstory.formats.responses_stream import ResponsesFold
+from backstory.records import Json
+
+_ROLES = ("system", "developer", "user", "assistant")
+_SETTINGS = frozenset(
+    {"additional_tools", "compaction_trigger", "configuration_update", "current_time_reminder", "reasoning_deadline"}
+)
+_ENVELOPE = ("type", "id", "call_id", "name", "status")
+_CIPHER_BYTES_PER_TOKEN = 8
+
+
+class Responses(Format):
+    name = "responses"
+    path = "/responses"
+    fold = ResponsesFold
+    messages_field = "input"
+    prompt_fields = ("instructions", "tools", "text")
+    cap_fields = ("max_output_tokens",)
+    text_part = "input_text"
+    one_message_per_reply = False
+
+    def _read(self, message: Json) -> Reading:
+        kind = message.get("type") or ("item_reference" if message.keys() == {"id"} else "message")
+        if kind == "message":
+            role = message["role"]
+            if role not in _ROLES:
+                raise unknown_role(role, _ROLES)
+            return Reading("system" if role == "developer" else role, _content(message.get("content") or ""))
+        if kind in _SETTINGS:
+            return Reading("system", hidden_tokens=json_tokens(message), silent=True)
+        if kind == "mcp_approval_request" or (kind.endswith("_call") and message.get("call_id")):
+            return Reading("assistant", calls=(_call(kind, message),))
+        if kind == "mcp_approval_response" or kind.endswith("_call_output") or _is_search_result(message):
+            call_id = message.get("call_id") or message.get("approval_request_id") or message["id"]
+            return Reading("tool", results=(Result(text_field(call_id), _output(message)),))
+        summary = "" if kind == "compaction" else None
+        return Reading("assistant", hidden_tokens=_hidden_tokens(message), silent=True, summary=summary)
+
+    def write(self, reading: Reading) -> list[Json]:
+        text = portable_text(reading.content)
+        content: Any = text
+        if reading.role == "user" and reading.content.images:
+            images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in reading.content.images]
+            content = [{"type": "input_text", "text": text}, *images] if text else images
+        calls = [
+            {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
+            for call in reading.calls
+        ]
+        return [{"type": "message", "role": reading.role, "content": content}, *calls] if content else calls
+
+    def write_result(self, result: Result) -> Json:
+        return {"type": "function_call_output", "call_id": result.id, "output": result.content.described()}
+
+    def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
+        items = [{"type": "message"} | item if item.get("role") == "assistant" else item for item in messages]
+        while items and items[-1].get("type") == "reasoning":
+            items.pop()
+        if stateless and any(_is_bare_reasoning(item) for item in items):
+            # An item's id ties it to the reasoning before it, so the ids go with the reasoning.
+            return [
+                without(item, "id") if item.get("type") in ("message", "function_call") else item
+                for item in items
+                if item.get("type") != "reasoning"
+            ]
+        return items
+
+    def reply(self, body: Json) -> Reply | None:
+        if body.get("status") in ("failed", "cancelled") or not isinstance(body.get("output"), list):
+            return None
+        prompt_tokens = (body.get("usage") or {}).get("input_tokens")
+        return Reply(body["output"], prompt_tokens, body.get("id"), capped=body.get("status") == "incomplete")
+
+    def ask(self, model: str, instructions: str, text: str) -> Json:
+        messages = [{"role": "user", "content": text}]
+        return {"model": model, "instructions": instructions, "input": messages, "store": False}
+
+    def messages(self, body: Json) -> list[Any]:
+        given = body.get("input")
+        if isinstance(given, str):
+            return [{"role": "user", "content": given}]
+        return [] if given is None else super().messages(body)
+
+    def held_by_provider(self, body: Json) -> bool:
+        return bool(body.get("previous_response_id") or body.get("conversation"))
+
+
+def _content(content: Any) -> Content:
+    if isinstance(content, str):
+        return Content(content)
+    texts, images, files = [], [], 0
+    for part in content:
+        if "text" in part or "refusal" in part:
+            texts.append(part.get("text") or part.get("refusal") or "")
+        elif part.get("image_url"):
+            images.append(part["image_url"])
+        else:
+            files += 1
+    return Content("\n".join(texts), tuple(images), files)
+
+
+def _call(kind: str, item: Json) -> Call:
+    plain = kind == "function_call"
+    arguments = (item.get("arguments") or "") if plain else without(item, *_ENVELOPE)
+    return Call(text_field(item.get("call_id") or item["id"]), item.get("name") or kind, json_text(arguments), plain)
+
+
+def _output(item: Json) -> Content:
+    output = item.get("output", without(item, *_ENVELOPE))
+    if item["type"] == "computer_call_output":
+        return _content([output])
+    if item["type"] in ("function_call_output", "custom_tool_call_output"):
+        return _content(output)
+    return Content(json_text(output))
+
+
+def _is_search_result(item: Json) -> bool:
+    return item["type"] == "tool_search_output" and bool(item.get("call_id"))
+
+
+def _is_bare_reasoning(item: Json) -> bool:
+    return item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
+
+
+def _hidden_tokens(item: Json) -> int:
+    if item.get("type") == "image_generation_call":
+        return IMAGE_TOKENS
+    cipher = len(item.get("encrypted_content") or "") // _CIPHER_BYTES_PER_TOKEN
+    return cipher + json_tokens(without(item, "encrypted_content", *_ENVELOPE))

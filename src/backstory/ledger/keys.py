@@ -1,0 +1,77 @@
+"""Where each kind of row lives on a shelf. This layout, with `rows`, is the stored format.
+
+    head/CHAT               Head: a conversation's state
+    log/CHAT/SEQ            Record: an entry
+    said/CHAT/MARK/SEQ      Spoken: finds an assistant message that a client resends
+    digest/CHAT/SEQ         Digest
+    lease/CHAT              when the process that is summarising must have finished
+    erased/CHAT/MARKS       empty: this message, after that one, was erased
+    thread/HASH             Thread: where an exchange of an unnamed conversation was stored
+    replay/HASH             the quotes that were recalled into that exchange
+    note/ID                 NoteRow
+    pinned/ID               a copy of each live pinned note, so that a turn reads no others
+    derived/ID/SIGNATURE    an entry's or note's vectors
+    erasure/EPOCH           Erasure: tells caches, and turns in flight, what went
+
+CHAT is a hash of the conversation's id. An entry's id is CHAT-SEQ.
+"""
+
+import re
+
+from backstory.stores.protocol import Span
+
+CHAT_LENGTH = 24
+
+_ENTRY_ID = re.compile(rf"([0-9a-f]{{{CHAT_LENGTH}}})-([1-9][0-9]{{0,9}})")
+_NOTE_ID = re.compile(r"note-[0-9a-f]{16}-[0-9a-f]{8}")
+
+
+def under(prefix: str, limit: int | None = None, reverse: bool = False) -> Span:
+    return Span(prefix, prefix + "~", limit, reverse)
+
+
+def only(key: str) -> Span:
+    return Span(key, key + "!")
+
+
+def between(
+    kind: str, chat: str, after: int, through: int | None = None, limit: int | None = None, reverse: bool = False
+) -> Span:
+    """The rows of one kind with `after < seq <= through`."""
+    stop = f"{kind}/{chat}/~" if through is None else numbered(kind, chat, through) + "!"
+    return Span(numbered(kind, chat, after) + "!", stop, limit, reverse)
+
+
+def numbered(kind: str, chat: str, seq: int) -> str:
+    return f"{kind}/{chat}/{seq:010}"
+
+
+def head(chat: str) -> str:
+    return f"head/{chat}"
+
+
+def erasure(epoch: int) -> str:
+    return f"erasure/{epoch:010}"
+
+
+def erased(chat: str, follows: str, mark: str) -> str:
+    return f"erased/{chat}/{follows}{mark}"
+
+
+def entry_id(chat: str, seq: int) -> str:
+    return f"{chat}-{seq}"
+
+
+def parse_entry_id(source_id: str) -> tuple[str, int] | None:
+    found = _ENTRY_ID.fullmatch(source_id)
+    return (found[1], int(found[2])) if found else None
+
+
+def is_note_id(source_id: str) -> bool:
+    return bool(_NOTE_ID.fullmatch(source_id))
+
+
+def source(source_id: str) -> str:
+    """The key of the entry or note with this id."""
+    entry = parse_entry_id(source_id)
+    return numbered("log", *entry) if entry else f"note/{source_id}"

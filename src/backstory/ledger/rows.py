@@ -1,0 +1,169 @@
+"""The bodies of the rows, as JSON. A field may be added with a default; any other change needs a new format version."""
+
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from backstory.errors import StoreError
+from backstory.formats import FORMATS
+from backstory.formats.base import Reply
+from backstory.formats.reading import MARK_LENGTH, Reading
+from backstory.ledger import keys
+from backstory.records import Entry, FormatName, Json, Note
+from backstory.stores.protocol import Row
+
+T = TypeVar("T")
+
+TRAIL_MESSAGES = 16
+
+
+class Quote(Struct, frozen=True, array_like=True):
+    """A reference to a recalled passage. `shelf` is empty for the user's own."""
+
+    id: str
+    start: int
+    end: int
+    score: float
+    shelf: str = ""
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """An entry as stored. An erased one keeps only its place in the tree."""
+
+    message: Json
+    format: FormatName
+    at: float
+    seq: int = 0
+    parent: int = 0  # the entry that it continues
+    question: int = 0  # the newest user's message on its branch, which may be itself
+    batch: str = ""  # the id of the append
+    mark: str = ""
+    follows: str = ""  # the mark before it on its branch
+    speaker: str | None = None
+    reply: bool = False  # a model wrote it, in a turn that Backstory saw
+    interrupted: bool = False
+    aside: bool = False
+    erased: bool = False
+    quotes: tuple[Quote, ...] = ()
+    prefix: str = ""  # a hash of the prompt that this reply's thinking is bound to
+    thinking_after: int = 0  # that prompt had no thinking up to this seq
+
+    @property
+    def live(self) -> bool:
+        return not (self.aside or self.erased)
+
+    def read(self) -> Reading:
+        return FORMATS[self.format].read(self.message)
+
+    def entry(self, chat: str) -> Entry:
+        entry_id = keys.entry_id(chat, self.seq)
+        return Entry(entry_id, self.seq, self.message, self.format, moment(self.at), self.speaker, self.interrupted)
+
+    def tombstone(self) -> "Record":
+        place = self.seq, self.parent, self.question, self.batch
+        return Record({}, self.format, 0.0, *place, aside=self.aside, erased=True)
+
+
+class Exchange(Struct, frozen=True, omit_defaults=True):
+    """The last round trip, for telling a retry of it."""
+
+    parent: int
+    request: str  # a hash of its new messages
+    key: str = ""  # a hash of its idempotency key
+    interrupted: bool = False
+
+    def ended(self, reply: Reply) -> "Exchange":
+        return Exchange(self.parent, self.request, self.key, reply.interrupted)
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    """A prompt's size as estimated and as the provider reported it."""
+
+    model: str
+    estimated: int
+    reported: int
+
+
+class Head(Struct, frozen=True, omit_defaults=True):
+    id: str = ""  # empty until the first write, and again after erasure
+    title: str | None = None
+    metadata: Json = {}
+    updated: float = 0.0
+    last: int = 0  # the highest seq ever given
+    tip: int = 0  # where the live branch ends
+    question: int = 0
+    trail: str = ""  # the marks that end the live branch
+    digest: int = 0  # the widest digest's watermark
+    trim: int = 0  # prompts start after this, even without a summary
+    revision: int = 0  # counts edits and erasures
+    exchange: Exchange | None = None
+    usage: Usage | None = None
+
+
+class Spoken(Struct, frozen=True, array_like=True):
+    trail: str  # the marks that end with this message
+    end: int  # the last entry of the reply that it is part of
+    reply: bool
+
+
+class Thread(Struct, frozen=True, array_like=True):
+    chat: str
+    seq: int
+
+
+class NoteRow(Struct, frozen=True, omit_defaults=True):
+    id: str
+    text: str
+    at: float
+    tags: tuple[str, ...] = ()
+    key: str | None = None
+    pinned: bool = False
+    expires: float | None = None
+    superseded: bool = False
+
+    def expired(self, now: float) -> bool:
+        return self.expires is not None and self.expires <= now
+
+    def note(self) -> Note:
+        expires = None if self.expires is None else moment(self.expires)
+        return Note(self.id, self.text, moment(self.at), self.tags, self.key, self.pinned, expires)
+
+
+class Erasure(Struct, frozen=True, omit_defaults=True):
+    ids: frozenset[str] = frozenset()
+    chats: frozenset[str] = frozenset()
+    everything: bool = False
+    speaker: str = ""  # a hash
+
+    def empties(self, chat: str) -> bool:
+        return self.everything or chat in self.chats
+
+    def reaches(self, source_id: str) -> bool:
+        return self.empties(source_id[: keys.CHAT_LENGTH]) or source_id in self.ids
+
+
+encode = msgspec.json.encode
+
+
+def decode(row: Row, kind: type[T]) -> T:
+    try:
+        value: T = _decoder(kind).decode(row[2])  # type: ignore[arg-type]
+    except msgspec.DecodeError as error:
+        raise StoreError(f"The stored row {row[0]} is damaged: {error}") from None
+    return value
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def trail_of(marks: str) -> str:
+    return marks[-TRAIL_MESSAGES * MARK_LENGTH :]

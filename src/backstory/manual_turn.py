@@ -1,0 +1,73 @@
+"""A turn for any way to call a model: take `messages`, call it yourself, and hand back the reply."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from backstory import formats, limits, turn
+from backstory.errors import BackstoryError, InvalidInput
+from backstory.formats.base import Reply
+from backstory.formats.reading import Content, Reading
+from backstory.records import Entry, Json, Recall
+from backstory.turn.scope import Origin, Scope
+
+Messages = str | Any | Sequence[Any]
+
+
+class Turn:
+    """One round trip. Nothing is stored unless `finish` is called."""
+
+    def __init__(self, scope: Scope, messages: Messages, format: str, request: Json | None, origin: Origin) -> None:
+        wire = formats.named(format)
+        body = (request or {}) | {wire.messages_field: limits.plain_json(listed(messages, "user"))}
+        self._turn = turn.begin(scope, wire, body, origin)
+        self._finished = False
+        self.messages: list[Json] = self._prompt()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._finished = True
+
+    @property
+    def recall(self) -> Recall:
+        """What was recalled into this turn."""
+        return self._turn.found.public()
+
+    def recover(self, error: BaseException) -> bool:
+        """Return True if `messages` has been changed so that calling the model again may cure its error."""
+        if changed := self._turn.recover(str(error)):
+            self.messages = self._prompt()
+        return changed
+
+    def finish(self, reply: Messages, *, interrupted: bool = False, prompt_tokens: int | None = None) -> list[Entry]:
+        """Store the new messages and the reply: a string, a message or a list of messages."""
+        if self._finished:
+            raise InvalidInput("This turn is over: call finish once, inside its `with` block.")
+        wire = self._turn.wire
+        given = (
+            wire.write(Reading("assistant", Content(reply))) if isinstance(reply, str) else listed(reply, "assistant")
+        )
+        try:
+            messages = [limits.checked_json(message, "reply") for message in given]
+            for message in messages:
+                wire.read(message)
+            if wire.name == "anthropic":  # a whole `Message` object has fields that the API does not take back
+                messages = [{"role": message["role"], "content": message["content"]} for message in messages]
+            entries = self._turn.finish(Reply(messages, prompt_tokens, interrupted=interrupted))
+        except BackstoryError as error:
+            error.reply = reply
+            raise
+        self._finished = True
+        return entries
+
+    def _prompt(self) -> list[Json]:
+        prompt: list[Json] = limits.copy_of(self._turn.request[self._turn.wire.messages_field])
+        return prompt
+
+
+def listed(messages: Messages, role: str) -> list[Any]:
+    """Return a string, one message or several as a list of messages."""
+    if isinstance(messages, str):
+        return [{"role": role, "content": messages}]
+    return list(messages) if isinstance(messages, list | tuple) else [messages]

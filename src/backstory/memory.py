@@ -1,0 +1,139 @@
+"""The handle on a store, and the way in to everything else."""
+
+import copy
+import os
+import time
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from functools import partial
+from typing import Any, Literal, Self
+
+from backstory import clients, limits
+from backstory.compaction.summarizers import SummarizeFunction
+from backstory.errors import InvalidInput
+from backstory.events import Event, Events
+from backstory.ledger import erasure
+from backstory.ledger.shelf import Namespace, Shelf
+from backstory.recall.analyzer import Analyzer
+from backstory.recall.language import check_language
+from backstory.records import Erased
+from backstory.stores import Store, open_store
+from backstory.turn.engine import Engine, Settings
+from backstory.turn.scope import Scope
+from backstory.user import User
+
+
+class Memory:
+    """Keeps conversations and notes in a store. Make one and share it: it is safe across threads and forks."""
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Store | None = None,
+        *,
+        context_tokens: int = 100_000,
+        summarize: str | SummarizeFunction | Literal[False] | None = None,
+        recall: bool = True,
+        recall_tokens: int = 500,
+        recall_timeout: float = 0.5,
+        language: str = "en",
+        embedder: Any = "default",
+        on_event: Callable[[Event], object] | None = None,
+    ) -> None:
+        if not (summarize is None or summarize is False or callable(summarize)):
+            limits.checked_text(summarize, "summariser (a model's name, a function, False or None)")
+        for name, function in ("summarize", summarize), ("on_event", on_event):
+            limits.check_not_async(function, name)
+        if not (on_event is None or callable(on_event)):
+            raise InvalidInput(f"`on_event` must be a function, not {type(on_event).__name__}.")
+        if not isinstance(recall_timeout, int | float) or not 0 < recall_timeout <= 3600:
+            raise InvalidInput(f"`recall_timeout` must be seconds, above 0 and up to 3600, not {recall_timeout!r}.")
+        check_language(language)
+        settings = Settings(
+            limits.checked_count(context_tokens, "context_tokens", 1),
+            summarize,
+            limits.checked_count(recall_tokens, "recall_tokens"),
+            recall_timeout,
+            language,
+            partial(Analyzer, language, embedder) if recall else None,
+        )
+        self._engine = Engine(open_store(store), settings, Events(on_event))
+        self._namespace = Namespace(self._engine.store, self._engine.watch)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def wrap(
+        self,
+        client: clients.Client,
+        *,
+        user: str | None = None,
+        conversation: str | None = None,
+        save: bool = True,
+        after: int | None = None,
+        speaker: str | None = None,
+        also: Iterable[Any] = (),
+        context_tokens: int | None = None,
+    ) -> clients.Client:
+        """Return a copy of an OpenAI or Anthropic client that remembers.
+
+        `save=False` reads and recalls but writes nothing. `after` continues from that seq, 0 for the start.
+        `speaker` names who is talking. `also` lists other Users to recall from, read-only.
+        """
+        scope = self._scope(user, conversation).with_options(
+            save=save, after=after, speaker=speaker, also=map(self._shelf_of, also), context_tokens=context_tokens
+        )
+        wrapped = clients.wrap(client, scope)
+        if scope.user is not None and self._engine.recaller:
+            self._engine.recaller.indexer.start_encoder(scope.namespace.shelf(scope.user))
+        return wrapped
+
+    def user(self, id: str | None) -> User:
+        """Return a user's handle. None is the anonymous caller."""
+        return User(self._scope(id, None))
+
+    def users(self) -> list[str]:
+        """Return the ids of this namespace's users, sorted."""
+        return sorted(shelf.user for shelf in self._namespace.shelves() if shelf.user)
+
+    def namespace(self, name: str) -> Self:
+        """Return a view of the same store with its own users and conversation ids."""
+        view, own = copy.copy(self), self._namespace
+        view._namespace = Namespace(own.store, own.watcher, (*own.path, limits.checked_text(name, "namespace")))
+        return view
+
+    def sweep(self, idle: timedelta | None = None) -> Erased:
+        """Erase this namespace's expired notes, and its conversations that have had no message for `idle`."""
+        if not (idle is None or (isinstance(idle, timedelta) and idle >= timedelta(0))):
+            raise InvalidInput(f"`idle` must be a timedelta of zero or more, not {idle!r}.")
+        since = None if idle is None else time.time() - idle.total_seconds()
+        return self._engine.after_erasing((shelf, erasure.sweep(shelf, since)) for shelf in self._namespace.shelves())
+
+    def erase(self) -> Erased:
+        """Erase every user and anonymous conversation of this namespace. Other namespaces are left alone."""
+        return self._engine.after_erasing((shelf, erasure.erase_shelf(shelf)) for shelf in self._namespace.shelves())
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for indexing and summaries, and tell whether they ended in time."""
+        return self._engine.flush(timeout)
+
+    def close(self) -> None:
+        """Wait briefly for background work, then release threads and connections, those of every namespace."""
+        self._engine.close()
+
+    def _scope(self, user: str | None, conversation: str | None) -> Scope:
+        return Scope(
+            self._engine,
+            self._namespace,
+            limits.optional_text(user, "user id"),
+            limits.optional_text(conversation, "conversation id"),
+            self._engine.settings.context_tokens,
+        )
+
+    def _shelf_of(self, other: Any) -> Shelf:
+        user = getattr(other, "sync", other)
+        if not isinstance(user, User) or user._shelf is None or user._engine is not self._engine:
+            raise InvalidInput(f"`also` takes named Users of this Memory, such as memory.user('team'), not {other!r}.")
+        return user._shelf

@@ -1,0 +1,1 @@
+"""Threads, background jobs, caches and the circuit breaker. Nothing here knows about conversations."""

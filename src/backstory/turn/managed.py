@@ -1,0 +1,200 @@
+"""A turn in a named conversation, whose history Backstory keeps, fits to the window and has summarised."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from backstory.compaction.compactor import Request
+from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer
+from backstory.errors import InvalidInput
+from backstory.events import Trimmed
+from backstory.formats import anthropic_prefix, refusals
+from backstory.formats.base import Format, Reply
+from backstory.ledger.log import Append, Line
+from backstory.ledger.rows import Record, Usage
+from backstory.recall.service import NOTHING
+from backstory.records import Entry, Json
+from backstory.tracing import span
+from backstory.turn import tail as tails
+from backstory.turn.base import Turn, newest_question, with_quotes
+from backstory.turn.budget import Budget, learn_from_overflow, observe, recall_share, scale_of
+from backstory.turn.prompt import Prompt, fit, summary_text
+from backstory.turn.reconcile import reconcile
+from backstory.turn.scope import Origin, Scope
+from backstory.turn.step import Step, Style, extended
+
+# Shares of the room that stay verbatim. Small ones make cuts rare, and each cut empties the provider's cache.
+_KEPT_BY_TRIM = 0.4
+_KEPT_BY_SUMMARY = 0.2
+
+
+class ManagedTurn(Turn):
+    def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
+        super().__init__(scope, wire, body, origin)
+        self._chat = chat = scope.namespace.chat(scope.user, scope.conversation or "")
+        self._model = str(body.get("model") or "")
+        self._window = scope.engine.windows.of(origin.endpoint, self._model)
+        limit = self._window.limit(scope.context_tokens)
+        with span("load"):
+            self._loaded = tails.load(scope, chat, limit)
+            self._tail = self._loaded.tail
+            self._asked, self._after, self._exchange_mark = reconcile(chat, self._tail, self.incoming, scope, origin)
+            if self._after is not None:
+                self._tail = tails.branch(scope, chat, self._tail, self._after, limit)
+        instructions = sum(wire.read(message).estimate() for message in self.incoming.instructions)
+        scale = scale_of(self._tail.view.head.usage, self._model)
+        self._budget = Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale)
+        self._cures: set[str] = set()
+        self._build(self._budget.room * _KEPT_BY_TRIM)
+
+    def recover(self, error: str) -> bool:
+        sent = self.request
+        if refusals.is_stale_thinking(error) and "thinking" not in self._cures:
+            self._cures.add("thinking")
+            self._assemble()
+        elif (overflow := refusals.overflow(error)) and "overflow" not in self._cures:
+            self._cures.add("overflow")
+            scale = learn_from_overflow(self._window, overflow, self._size + self._budget.fixed, self._budget)
+            limit = self._window.limit(self.scope.context_tokens)
+            self._budget = dataclasses.replace(self._budget, limit=limit, scale=scale)
+            keep = self._budget.room * _KEPT_BY_TRIM
+            # With no limit named, the one retry keeps only what is known to fit, or else very little.
+            self._build(keep if overflow.limit else min(keep, max(self._window.largest / 2, self._size / 16)))
+        return self.request != sent
+
+    def _build(self, keep_tokens: float) -> None:
+        tail, budget, scope = self._tail, self._budget, self.scope
+        last = tail.view.head.last
+        numbered = [Line(replace(r, seq=last + i), reading) for i, (r, reading) in enumerate(self._asked, 1)]
+        steps = extended(self._chat.key, tail.steps, numbered, {})
+        style = Style(self.wire.name, budget.result_tokens, self.body.get("store") is False)
+        whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps)
+        asks = newest_question(numbered) is not None and scope.engine.recaller is not None
+        share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
+        fresh = sum(step.last_seq > last for step in steps[-len(numbered) :]) if numbered else 0
+        self._prompt = whole
+        self._size = whole.size()
+        if self._size > budget.room - share:
+            self._prompt = fit(whole, budget.room - share, keep_tokens, fresh)
+            self._size = self._prompt.size()
+        needed = int((self._size + budget.fixed) * min(budget.scale, 1))
+        if needed > scope.context_tokens:
+            raise InvalidInput(
+                f"The instructions, tools and newest message take about {needed:,} tokens, and context_tokens is "
+                f"{scope.context_tokens:,}. Shorten them, or raise context_tokens."
+            )
+        self._attach_recall(min(share, budget.room - self._size))
+        self._assemble()
+
+    def _attach_recall(self, budget: int) -> None:
+        prompt, scope, pinned = self._prompt, self.scope, self._loaded.pinned
+        self.found, self._amended = NOTHING, list[Record]()
+        # All that an anonymous caller has is this conversation, so there is nothing to find until it is cut.
+        if scope.engine.recaller is None or not (scope.user or scope.also or prompt.start):
+            return
+        shown = prompt.shown
+        place = next((i for i in reversed(range(len(shown))) if shown[i].is_question), None)
+        if place is None:
+            return
+        step = shown[place]
+        record, reading = step.lines[0]
+        is_new = record.seq > self._tail.view.head.last
+        if not is_new:
+            # A cut in a tool loop may have taken pinned notes away. They return on the question being worked on.
+            pinned = [note for note in pinned if note.at <= record.at]
+            if not (prompt.start and pinned):
+                return
+        text = reading.content.text if is_new else ""
+        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), prompt.ids(), budget, pinned)
+        if not self.found.matches:
+            return
+        if not is_new:
+            self._amended = [replace(record, quotes=record.quotes + self.found.quotes)]
+        quoting = Step(self._chat.key, step.lines, [*step.quoted, *self.found.matches])
+        steps = [quoting if other is step else other for other in prompt.steps]
+        self._prompt = dataclasses.replace(
+            prompt, steps=steps, opening=quoting if step is prompt.opening else prompt.opening
+        )
+        self._size += quoting.render(prompt.style).tokens - step.render(prompt.style).tokens
+
+    def _assemble(self) -> None:
+        prompt, shown = self._prompt, self._prompt.shown
+        anthropic = self.wire.name == "anthropic"
+        self._has_thinking = anthropic and any(step.render(prompt.style).thinking for step in shown)
+        self._thinking_after = 0
+        if self._has_thinking and "thinking" in self._cures:
+            self._thinking_after = shown[-1].last_seq
+        elif self._has_thinking:
+            disturbed = bool(prompt.start or self._tail.view.head.revision)
+            self._thinking_after = prompt.valid_thinking_after(self.body, disturbed)
+        messages = self._messages = prompt.messages(shown, self._thinking_after)
+        self._send(
+            anthropic_prefix.with_cache_mark(self.body, messages, self.incoming.messages) if anthropic else messages
+        )
+
+    def _save(self, reply: Reply) -> list[Entry]:
+        chat, scope, tail, prompt = self._chat, self.scope, self._tail, self._prompt
+        place = newest_question(self._asked)
+        asked = self._asked if place is None else with_quotes(self._asked, place, self.found)
+        signed = self._has_thinking or any(map(anthropic_prefix.has_thinking, reply.messages))
+        prefix = anthropic_prefix.prefix_hash(self.body, self._messages) if signed else ""
+        stored_cut = max(tail.view.head.digest, tail.view.head.trim) if self._after is None else tail.start
+        trim = prompt.start if prompt.start > stored_cut else 0
+        request = Append(
+            lines=self._exchange(asked, reply, prefix, self._thinking_after),
+            after=self._after,
+            exchange=self._exchange_mark.ended(reply),
+            trim=trim,
+            usage=self._usage(reply),
+            quoted=[match.source.id for step in prompt.shown for match in step.quoted] if scope.user else (),
+            amended=self._amended,
+        )
+        appended, entries = self._append(chat, request, tail.view)
+        if not appended.lines:
+            return entries
+        if trim:
+            scope.engine.events.emit(Trimmed(scope.user, scope.conversation, trim))
+        if scope.user is None and prompt.start:
+            scope.engine.index(chat.shelf)
+        old, new = tail.view.head, appended.view and appended.view.head
+        if appended.view and new and (new.trim, new.digest) == (old.trim, old.digest) and not self._amended:
+            live = [line for line in appended.lines if line.record.live]
+            quotes = dict(zip(self.found.quotes, self.found.matches, strict=True))
+            tails.keep(scope, chat, tail.with_lines(chat, appended.view, live, quotes))
+        elif self._amended:
+            tails.drop(scope, chat)
+        self._compact_if_due(appended.lines[len(asked) :])
+        return entries
+
+    def _usage(self, reply: Reply) -> Usage | None:
+        if not reply.prompt_tokens:
+            return None
+        rendered = [step.render(self._prompt.style) for step in self._prompt.shown]
+        usage = Usage(self._model, self._size + self._budget.fixed, reply.prompt_tokens)
+        at_least, opaque = sum([r.at_least for r in rendered]), any(r.opaque for r in rendered)
+        return observe(self._window, self._tail.view.head.usage, usage, at_least, opaque)
+
+    def _compact_if_due(self, answer: Sequence[Line]) -> None:
+        prompt, budget, head, scope = self._prompt, self._budget, self._tail.view.head, self.scope
+        full = self._size + sum(line.reading.estimate() for line in answer) >= budget.compact_at
+        behind = prompt.start > head.digest and not prompt.provider_summarised
+        if not (full or behind) or (summarizer := self._summarizer()) is None:
+            return
+        if full:
+            prompt = dataclasses.replace(prompt, steps=extended(self._chat.key, prompt.steps, answer, {}))
+            prompt = prompt.cut(budget.room * _KEPT_BY_SUMMARY, protected=2)
+        by_model = isinstance(summarizer, ModelSummarizer)
+        window = scope.engine.windows.of(self.origin.endpoint if by_model else "", summarizer.model)
+        request = Request(self._chat, prompt.start, head, summarizer, window, scope.context_tokens, budget.scale)
+        scope.engine.compactor.schedule(request, self.origin.loop_thread if by_model else None)
+
+    def _summarizer(self) -> Summarizer | None:
+        setting = self.scope.engine.settings.summarize
+        if callable(setting):
+            return FunctionSummarizer(setting)
+        if setting is False:
+            return None
+        if self.origin.post is None:
+            return FunctionSummarizer(self.origin.summarize) if self.origin.summarize else None
+        return ModelSummarizer.like(self.body, self.wire, setting or self._model, self.origin.post)

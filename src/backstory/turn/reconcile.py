@@ -1,0 +1,154 @@
+"""Decides what is new in a request, and which entry it continues. docs/behaviour.md states the rules."""
+
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from backstory.formats.reading import MARK_LENGTH, fingerprint
+from backstory.ledger import keys
+from backstory.ledger.log import Line
+from backstory.ledger.rows import Exchange, Head, Spoken, decode
+from backstory.ledger.shelf import Chat
+from backstory.turn.incoming import Incoming
+from backstory.turn.scope import Origin, Scope
+from backstory.turn.tail import Tail
+
+_LOOKUPS = 64  # assistant messages looked up in one read
+_TELLING_CHARACTERS = 32  # a reply this long is not in a request by chance
+
+
+class Reconciled(NamedTuple):
+    lines: list[Line]
+    after: int | None  # set if the turn continues from somewhere other than the end of the live branch
+    exchange: Exchange
+
+
+class _Anchor(NamedTuple):
+    place: int  # in the request
+    end: int  # in the log
+    branches: bool  # it is surely a model's reply, so what came after it may be set aside
+
+
+def reconcile(chat: Chat, tail: Tail, incoming: Incoming, scope: Scope, origin: Origin) -> Reconciled:
+    head, after = tail.view.head, scope.after
+    if after is not None and _answers(tail, incoming, incoming.last_prompting()):
+        after = None  # a later step of the tool loop that `after` began
+    anchor = _anchor(chat, head, incoming, after)
+    start = incoming.after_reply(anchor.place) if anchor else 0
+    lines = incoming.drafts(start, scope.speaker)
+    request = fingerprint(*(line.record.mark for line in lines), length=16)
+    exchange = Exchange(0, request, origin.idempotency_key)
+    at_tip = anchor is not None and anchor.end == head.tip
+
+    if after is not None:
+        lines = _unstored(chat, lines, after)
+    elif anchor and anchor.branches and not at_tip:
+        lines, after = _branch(chat, tail, lines, anchor)
+    elif (last := head.exchange) and not at_tip and _is_retry(last, exchange, origin, tail, incoming):
+        after = last.parent
+    elif anchor and not at_tip:
+        lines = _unstored(chat, lines, head.tip, anchor.end)
+
+    resent = after is not None or origin.retried or (not at_tip and next(incoming.assistants(), None) is not None)
+    if resent and tail.view.epoch:
+        lines = withhold_erased(chat, incoming, lines)
+    return Reconciled(lines, None if after == head.tip else after, exchange)
+
+
+def withhold_erased(chat: Chat, incoming: Incoming, lines: list[Line]) -> list[Line]:
+    """Keep resent messages that were erased out of the log. The model still gets one that it is asked to answer."""
+    start = len(incoming.messages) - len(lines)
+    wanted = [
+        keys.erased(chat.key, incoming.trail(start + i - 1)[-MARK_LENGTH:], line.record.mark)
+        for i, line in enumerate(lines)
+    ]
+    erased = chat.shelf.read(wanted).rows
+    answered = max((i for i, line in enumerate(lines) if line.reading.role == "assistant"), default=-1)
+    return [
+        Line(replace(line.record, erased=True), line.reading) if key in erased else line
+        for i, (line, key) in enumerate(zip(lines, wanted, strict=True))
+        if key not in erased or i > answered
+    ]
+
+
+def _anchor(chat: Chat, head: Head, incoming: Incoming, after: int | None) -> _Anchor | None:
+    places = incoming.assistants()
+    batch = list(islice(places, 1))
+    if not batch or not head.last:
+        return None
+    if after is None and head.trail.endswith(incoming.trail(batch[0])):
+        return _Anchor(batch[0], head.tip, branches=False)
+    prefill_from = incoming.last_prompting() + 1
+    while batch:
+        spans = [keys.between("said", f"{chat.key}/{incoming.mark(place)}", 0, after) for place in batch]
+        for place, rows in zip(batch, chat.shelf.read(spans=spans).spans, strict=True):
+            candidates = [decode(row, Spoken) for row in rows]
+            if place >= prefill_from:
+                candidates = [spoken for spoken in candidates if spoken.reply and spoken.end == head.tip]
+            if candidates:
+                return _best(incoming, place, candidates)
+        batch = list(islice(places, _LOOKUPS))
+    return None
+
+
+def _best(incoming: Incoming, place: int, candidates: list[Spoken]) -> _Anchor:
+    trail = incoming.trail(place)
+    best = max(candidates, key=lambda spoken: ([*_agreement(trail, spoken.trail), False].index(False), spoken.end))
+    agreement, reading = _agreement(trail, best.trail), incoming.reading(place)
+    # A short reply in other surroundings may be an example that the caller wrote.
+    telling = reading.calls or len(reading.content.text) >= _TELLING_CHARACTERS
+    return _Anchor(place, best.end, best.reply and bool(telling or len(agreement) == 1 or any(agreement[1:])))
+
+
+def _agreement(one: str, other: str) -> list[bool]:
+    """Compare two trails mark by mark, from their ends."""
+    one, other = one[::-1], other[::-1]
+    starts = range(0, min(len(one), len(other)), MARK_LENGTH)
+    return [one[i : i + MARK_LENGTH] == other[i : i + MARK_LENGTH] for i in starts]
+
+
+def _branch(chat: Chat, tail: Tail, lines: list[Line], anchor: _Anchor) -> tuple[list[Line], int | None]:
+    head = tail.view.head
+    following = next((r for r in chat.records(anchor.end, first=4) if r.live and r.parent == anchor.end), None)
+    if following is None:
+        return lines, anchor.end
+    if lines and lines[0].reading.role == "tool" and following.read().role != "tool":
+        return lines, None  # the late result of a call that the chat went on without
+    unstored = _unstored(chat, lines, head.tip, anchor.end)
+    # Messages that were appended after the latest reply, and that the request repeats, make no edit.
+    return (unstored, None) if unstored is not lines else (lines, anchor.end)
+
+
+def _unstored(chat: Chat, lines: list[Line], tip: int, since: int | None = None) -> list[Line]:
+    """Drop the first lines if they repeat the unanswered messages that the branch already ends with."""
+    waiting: list[str] = []
+    for record in (r for r in chat.records(through=tip, reverse=True, first=4) if r.live or r.seq == tip):
+        if record.erased or record.read().role == "assistant":
+            if since is not None and record.seq != since:
+                return lines
+            break
+        waiting.insert(0, record.mark)
+    repeated = waiting and [line.record.mark for line in lines[: len(waiting)]] == waiting
+    return lines[len(waiting) :] if repeated else lines
+
+
+def _is_retry(last: Exchange, exchange: Exchange, origin: Origin, tail: Tail, incoming: Incoming) -> bool:
+    if last.request != exchange.request:
+        return False
+    if last.interrupted:
+        return True
+    if last.key or exchange.key:
+        return last.key == exchange.key
+    final = len(incoming.messages) - 1
+    # A model may use one call id again and again, so results that answer the newest calls are new.
+    same_results = final >= 0 and incoming.reading(final).role == "tool" and not _answers(tail, incoming, final)
+    return origin.retried or same_results
+
+
+def _answers(tail: Tail, incoming: Incoming, place: int) -> bool:
+    """Tell whether the message is the result of a call that the conversation ends with."""
+    if place < 0 or not tail.steps:
+        return False
+    calls = {call.id for line in tail.steps[-1].lines for call in line.reading.calls}
+    return any(result.id in calls for result in incoming.reading(place).results)
