@@ -118,6 +118,7 @@ class _Connection(BaseHTTPRequestHandler):
         if isinstance(pause, threading.Event):
             while not pause.wait(_POLL_SECONDS):
                 self._watch_client(0)
+            self._watch_client(0)
         elif pause:
             self._watch_client(pause)
 
