@@ -77,7 +77,7 @@ class Anthropic(Wire):
 
     def events(self, body: Json, answer: Json) -> Iterator[Event]:
         usage = answer["usage"]
-        begun = {**answer, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 0}}
+        begun: Json = {**answer, "content": [], "stop_reason": None, "usage": {**usage, "output_tokens": 0}}
         yield Event({"type": "message_start", "message": begun})
         yield Event({"type": "ping"})
         for index, block in enumerate(answer["content"]):
@@ -197,6 +197,6 @@ def _split(block: Json) -> tuple[Json, list[Json]]:
             pieces = thirds(json.dumps(block["input"]))
             return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
         case "compaction":
-            fields = {key: block[key] for key in ("content", "encrypted_content") if key in block}
+            fields: Json = {key: block[key] for key in ("content", "encrypted_content") if key in block}
             return dict.fromkeys(fields), [{"type": "compaction_delta", **fields}]
     return {}, []

@@ -47,7 +47,7 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if not isinstance(value, dict):
         return value
-    result = {}
+    result: Json = {}
     for key, item in value.items():
         if item is None or key in _CACHE_MARKS or (key, item) == ("type", "message"):
             continue

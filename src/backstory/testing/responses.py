@@ -101,7 +101,7 @@ class Responses(Wire):
             data = {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}
             return Event(data, content=kind.endswith(".delta"))
 
-        begun = {**answer, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+        begun: Json = {**answer, "status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
         yield event("created", {"response": begun})
         yield event("in_progress", {"response": begun})
         for index, item in enumerate(answer["output"]):
