@@ -1,15 +1,34 @@
 """Backstory gives an LLM application a memory: `Memory().wrap(OpenAI(), user=..., conversation=...)`."""
 
-from backstory.aio import AsyncConversation, AsyncMemory, AsyncTurn, AsyncUser
-from backstory.conversation import Conversation
-from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, StoreError
-from backstory.events import Compacted, Degraded, Event, Recalled, Saved, Trimmed
-from backstory.manual_turn import Turn
-from backstory.memory import Memory
-from backstory.recall.embedders import Embedder
-from backstory.records import ConversationInfo, Digest, Entry, Erased, History, Hit, Note, Recall
-from backstory.stores import Store
-from backstory.user import User
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from backstory.aio import AsyncConversation, AsyncMemory, AsyncTurn, AsyncUser
+    from backstory.conversation import Conversation
+    from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, StoreError
+    from backstory.events import Compacted, Degraded, Event, Recalled, Saved, Trimmed
+    from backstory.manual_turn import Turn
+    from backstory.memory import Memory
+    from backstory.recall.embedders import Embedder
+    from backstory.records import ConversationInfo, Digest, Entry, Erased, History, Hit, Note, Recall
+    from backstory.stores import Store
+    from backstory.user import User
+else:
+
+    def __getattr__(name):
+        # Names load on first use, so that the command line starts without the library.
+        for module in _MODULES if name in __all__ else ():
+            if value := getattr(import_module(f"backstory.{module}"), name, None):
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module 'backstory' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
+
+_MODULES = ("errors", "records", "events", "stores", "recall.embedders", "conversation", "user", "memory", "aio")
 
 __all__ = [
     "AccessDenied",
