@@ -1,0 +1,148 @@
+"""Fit the ranker to a folder of labelled conversations, or measure how it does on what it was not fitted to.
+
+    python scripts/ranker/fit.py FOLDER [--check users|sets]
+
+Without --check it rewrites the shipped weights. docs/recall-quality.md describes the folder.
+"""
+
+import argparse
+import json
+import re
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from statistics import mean
+
+import examples
+import numpy as np
+from training import logistic_gradient, softmax_gradient, train
+
+from backstory.recall import ranker
+from backstory.recall.analyzer import Analyzer
+from backstory.recall.block import render
+from backstory.recall.features import Candidates
+from backstory.recall.index import Index
+from backstory.recall.ranking import Ranking
+from backstory.recall.search import candidates, encode_query, keywords_only
+from backstory.recall.selection import select
+from backstory.recall.source import Query
+
+BUDGET = 500
+ORDER_WEIGHTS = {"everyday": 0.5, "look-up": 0.3}  # any other set weighs 1, times the root of its size
+GATE_WEIGHTS = {"everyday": 3, "look-up": 0.5, "unrelated": 4, "never-said": 0.6}
+
+
+@dataclass
+class Case:
+    """One question, run against its user's index."""
+
+    set: str
+    home: str  # the set that the user came from
+    fold: int
+    evidence: set[str]
+    threads: set[str]
+    found: Candidates | None
+
+    @cached_property
+    def labels(self):
+        ids = self.found.evidence.index.ids
+        return np.array([ids[row] in self.evidence for row in self.found.rows], np.float32)
+
+
+def run(users, analyzer):
+    """Return the cases as the default settings see them, and as keywords alone do."""
+    cases = {"meaning": [], "words": []}
+    for user in users:
+        index = Index(analyzer)
+        index.add(user.sources, dict(zip((s.id for s in user.sources), analyzer.derive(user.sources), strict=True)))
+        for name, questions in user.questions.items():
+            for question in questions:
+                threads = {index.sources[id].conversation for id in question.evidence}
+                for kind, read in (("meaning", encode_query), ("words", keywords_only)):
+                    found = candidates(index, read(analyzer, Query(text=question.text, now=question.now)))
+                    cases[kind].append(Case(name, user.set, user.fold, question.evidence, threads, found))
+    return cases
+
+
+def fit_order(cases):
+    cases = [case for case in cases if case.labels.any() and not case.labels.all()]
+    names, sizes = [*cases[0].found.features, *cases[0].found.asked], Counter(case.set for case in cases)
+    groups = []
+    for case in cases:
+        inputs = case.found.features | case.found.asked
+        table = np.stack([np.broadcast_to(inputs[name], len(case.labels)) for name in names], 1, dtype=np.float32)
+        weight = ORDER_WEIGHTS.get(case.set, 1) / sizes[case.set] ** 0.7
+        groups.append((table, case.labels / len(case.evidence), weight))
+    return train(names, groups, softmax_gradient, units=12, members=3, steps=1200, decay=0.003, noise=0.1)
+
+
+def fit(cases, kind):
+    """Return the `Model` of one kind."""
+    cases = [case for case in cases if case.found and case.found.embedded == (kind == "meaning")]
+    order, sizes = fit_order(cases), Counter(case.set for case in cases)
+    gate_rows, share_rows = [], []
+    for case in cases:
+        share = ranker.shares(case.found, order)
+        if case.evidence and not case.labels[np.argsort(-share)[:10]].any():
+            continue  # there was something to say, but speaking would not have said it
+        inputs = ranker.gate_inputs(case.found, share)
+        weight = GATE_WEIGHTS.get(case.set, 1) / sizes[case.set]
+        gate_rows.append((np.array([list(inputs.values())]), np.array([1.0 if case.evidence else -1.0]), weight))
+        if case.evidence:
+            share_rows.append((np.log(share)[:, None], 2 * case.labels - 1, weight))
+    gate = train(list(inputs), gate_rows, logistic_gradient, units=6, members=3, steps=1500, decay=0.004, batch=128)
+    line = train(["share"], share_rows, logistic_gradient, units=0, members=1, steps=1500, decay=0)
+    return ranker.Model(order, gate, (line.weights["share"][0], line.biases[0]))
+
+
+def measure(case, models):
+    """Return one question's figures."""
+    rankings = [Ranking(case.found, models)] if case.found else []
+    chosen = select(rankings, BUDGET)
+    if not case.evidence:
+        return {"silent": not chosen}
+    hits = [each.source for ranking in rankings for each in sorted(ranking.found(), key=lambda e: -e.score)[:50]]
+    lists = {"R@3": hits[:3], "R@10": hits[:10], "in_prompt": [match.source for match in chosen]}
+    return {name: len(case.evidence & {s.id for s in found}) / len(case.evidence) for name, found in lists.items()} | {
+        "all@5": case.threads <= set(list(dict.fromkeys(source.conversation for source in hits))[:5]),
+        "chars": len(render(chosen)),
+    }
+
+
+def check(cases, by):
+    """Print each set's figures, every question scored by models that were fitted without its user or its set."""
+    part = (lambda case: case.fold) if by == "users" else (lambda case: case.home)
+    rows = defaultdict(list)
+    for held in sorted({part(case) for case in cases["words"]}):
+        models = {kind: fit([case for case in group if part(case) != held], kind) for kind, group in cases.items()}
+        for kind, group in cases.items():
+            for case in group:
+                if part(case) == held:
+                    rows[kind, case.set].append(measure(case, models))
+    for (kind, name), figures in sorted(rows.items()):
+        means = {key: round(mean(float(row[key]) for row in figures), 3) for key in figures[0]}
+        print(json.dumps({"model": kind, "set": name, "questions": len(figures)} | means))
+
+
+def save(models):
+    text = json.dumps({kind: asdict(model) for kind, model in models.items()}, indent=1)
+    ranker.FILE.write_text(re.sub(r"\[[^]]*]", lambda found: "".join(found[0].split()), text) + "\n")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("--check", nargs="+", choices=("users", "sets"), default=())
+    arguments = parser.parse_args()
+    analyzer = Analyzer()
+    analyzer.load(download=True)
+    cases = run(examples.load(arguments.folder), analyzer)
+    for by in arguments.check:
+        print(f"Holding out {by}")
+        check(cases, by)
+    if not arguments.check:
+        save({kind: fit(group, kind) for kind, group in cases.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""The first, cheap pass: from a whole index down to the hundred or two rows that the ranker looks at."""
+
+import numpy as np
+
+from backstory.recall.arrays import Array, Floats, Ints, near_top
+from backstory.recall.cues import STANDING
+from backstory.recall.dates import DAY
+from backstory.recall.evidence import Evidence
+from backstory.recall.index import NOTE, TOOL, Index
+
+_SHORTLIST = 300
+_BY_WORDS, _BY_MEANING, _BY_DATE, _STANDING = 50, 35, 15, 15
+_WITH_NEIGHBOURS = 10
+
+
+def gather(evidence: Evidence, depth: int) -> Ints:
+    """Return the rows worth ranking, oldest first. A `depth` over 1 widens the net by that factor."""
+    index, allowed = evidence.index, evidence.allowed
+    rows = np.flatnonzero(allowed)
+    if len(rows) > (_BY_WORDS + _BY_MEANING) * depth:
+        by_words = _by_words(evidence, depth)
+        by_meaning, standing = _by_meaning(evidence, depth)
+        leaders = np.concatenate([by_words[:_WITH_NEIGHBOURS], by_meaning[: _WITH_NEIGHBOURS // 2]])
+        before, after = index["before"][leaders], index["after"][leaders]
+        around = [before, after, index["before"][before], index["after"][after]]
+        rows = np.unique(np.concatenate([by_words, by_meaning, standing, _by_date(evidence, depth), *around]))
+        rows = rows[allowed[rows]]
+    return rows[np.lexsort((index["tie"][rows], index["seq"][rows], index["at"][rows]))]
+
+
+def _best(index: Index, rows: Array, scores: Floats, count: int) -> Ints:
+    """Return the best rows, in order. Repeats of a text come last, so that they cannot crowd the others out."""
+    rows = rows[np.lexsort((index["tie"][rows], -index["seq"][rows], -index["at"][rows], -scores))]
+    rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+    repeat = np.ones(len(rows), bool)
+    repeat[np.unique(index["fingerprint"][rows], return_index=True)[1]] = False
+    return rows[np.argsort(repeat, kind="stable")[:count]]
+
+
+def _standing(index: Index) -> Array:
+    role = index["role"]
+    return (role == NOTE) | ((role < NOTE) & (index["cues"] & STANDING > 0))  # type: ignore[no-any-return]
+
+
+def _favour(evidence: Evidence, rows: Array) -> Floats:
+    """Return a factor for each row: who said it and when."""
+    index, period = evidence.index, evidence.encoded.period
+    role = index["role"][rows]
+    factor = np.where(role == TOOL, 0.4, np.where(role > NOTE, 0.8, 1.0))
+    if evidence.speakers:
+        factor *= 1 + 0.4 * evidence.spoken_by_subject(rows)
+    if period:
+        at = index["at"][rows]
+        factor *= 1 + 0.8 * ((at >= period[0] - DAY) & (at < period[1] + 7 * DAY))
+    return factor
+
+
+def _by_words(evidence: Evidence, depth: int) -> Ints:
+    index, cover = evidence.index, evidence.cover
+    brevity = 1 / (1 + index["length"].astype(np.float32) / 150)
+    rows = near_top(cover * brevity * evidence.allowed, 3 * _SHORTLIST * depth)
+    context = 0.3 * cover[index["before"][rows]] + 0.15 * cover[index["after"][rows]]
+    return _best(index, rows, (cover[rows] + context) * brevity[rows] * _favour(evidence, rows), _BY_WORDS * depth)
+
+
+def _by_meaning(evidence: Evidence, depth: int) -> tuple[Ints, Ints]:
+    """Return the closest rows, and the closest of those that state a lasting fact."""
+    index, vectors = evidence.index, evidence.index.vectors
+    standing = _standing(index) & evidence.allowed
+    if evidence.vector is None:
+        rows = near_top((evidence.cover + 1e-12 * (index["at"].clip(0) + 1)) * standing, _SHORTLIST)
+        return rows[:0], _best(index, rows, evidence.cover[rows], _STANDING)
+    agreement, owners = vectors.agreement(evidence.vector), vectors.owners[: vectors.size]
+    found = []
+    for among, shortlist, count in (
+        (evidence.allowed, _SHORTLIST * depth, _BY_MEANING * depth),
+        (standing, _SHORTLIST // 3, _STANDING),
+    ):
+        rows, cosines = vectors.nearest(evidence.vector, agreement * among.take(owners), shortlist)
+        cosines = cosines * evidence.encoded.scale[0] + evidence.encoded.scale[1]
+        found.append(_best(index, rows, cosines * np.sqrt(_favour(evidence, rows)), count))
+    return found[0], found[1]
+
+
+def _by_date(evidence: Evidence, depth: int) -> Ints:
+    index, period = evidence.index, evidence.encoded.period
+    if period is None:
+        return np.empty(0, np.intp)
+    said = (index["at"] >= period[0]) & (index["at"] < period[1] + DAY)
+    meant = (index["mention_start"] < period[1]) & (index["mention_end"] > period[0])
+    rows = np.flatnonzero((said | meant) & evidence.allowed & (index["role"] <= NOTE))
+    scores = (evidence.cover[rows] + 0.1 * meant[rows] + 0.001 * index["length"][rows].clip(1, 30)) * _favour(
+        evidence, rows
+    )
+    top = near_top(scores, _SHORTLIST * depth)
+    return _best(index, rows[top], scores[top], _BY_DATE * depth)

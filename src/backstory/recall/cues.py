@@ -1,0 +1,59 @@
+"""English wording that tells what kind of thing a message says or a query asks, whatever its topic.
+
+The ranker learns what each cue is worth. The patterns read lower-case text.
+"""
+
+import re
+
+
+def _compile(**patterns: str) -> dict[str, re.Pattern[str]]:
+    return {name: re.compile(rf"\b(?:{pattern})\b") for name, pattern in patterns.items()}
+
+
+MESSAGE = _compile(
+    first_person=r"i|my|we|our",
+    second_person=r"your?",
+    taste=r"(?:i|we)(?:'m|'ve| am| have| do)? (?:\w+ ){0,2}(?:prefer|like|love|enjoy|hate|dislike|detest|despise|loathe"
+    r"|adore|fan|into|passion\w*)(?<!would like)(?<!would love)|my favou?rite|preference",
+    limit=r"allerg\w+|intoleran\w+|averse|aversion|phobi\w+|(?:i|we)(?:'m|'ve| am| have)? (?:\w+ ){0,2}(?:avoid|refuse"
+    r"|never|only|always|cannot|can't|don't|do not|won't|will not|unable|afraid|strictly|must"
+    r"|require|suffer|hate|dislike"
+    r"|vegan|vegetarian|diabet\w+|pregnant|no longer|not)|from now on|^(?:please )?(?:always|never)",
+    identity=r"my name|call me|i(?:'m| am) (?:an?|from|\d\d)|i (?:live|work|study|own)|i have (?:an?|two|three)",
+    event=r"(?:i|we)(?:'ve| have)? (?:\w+ )?(?:\w{2,}[^e\W]ed|went|got|had|took|made|bought|saw|met"
+    r"|won|did|been|began)",
+    plan=r"(?:i|we)(?:'m|'re| am| are)? (?:\w+ )?(?:plan\w*|going to|gonna|hop(?:e|ing) to|thinking (?:of|about))",
+    time=r"yesterday|today|tonight|tomorrow|ago|recently|lately|since|(?:last|next|this) (?:\w+day|night|week\w*|month"
+    r"|year|summer|winter|spring|fall)|(?:days|weeks|months|years)",
+    number=r"\d+\w*|two|three|four|five|six|seven|eight|nine|ten|twice|dozen",
+    request=r"(?:can|could|would) you|do you have any|please|how (?:do|can|should) i|^(?:write|explain|give|tell|list)",
+)
+
+QUERY = _compile(
+    personal=r"i|my|mine|we|our|for me|for us|about me",
+    past=r"did|was|were|had|ago|(?:have|has) (?:i|we)|i've|earlier|previous\w*|remember|remind|recall|last|again",
+    advice=r"recommend\w*|suggest\w*|advice|tips?|ideas?|should (?:i|we)|best|good|options?|help me|plan|find me|book"
+    r"|what (?:are some|can i|could i)|(?:how|where) (?:can|do) i|looking for|i (?:want|need)|i'd like",
+    of_assistant=r"you (?:\w+ )?(?:said|told|gave|wrote|made|\w{3,}ed)|(?:did|have) you|your (?:\w+ )?(?:answer|advice"
+    r"|suggestion|recommendation)s?|(?:our|the) (?:previous|last|earlier) (?:chat|conversation)"
+    r"|we (?:discussed|talked)",
+    when=r"when|how long|what (?:date|day|time|year|month)|which (?:day|year|month)"
+    r"|how many (?:days|weeks|months|years)",
+    amount=r"how (?:many|much|often|old)|total|number",
+    several=r"(?:what|which) (?:\w+ )?\w{2,}[^s\W]s (?:has|have|does|do|did|are)|all|both|kinds|types|order",
+    latest=r"now|current\w*|latest|recent\w*|still|these days|so far",
+    identity=r"who (?:am i|i am)|about (?:me|myself)|(?:know|remember) me|my name|am i called",
+    task=r"^(?:please |can you |could you )?(?:write|explain|translate|define|convert|calculate|compute|solve|describe"
+    r"|prove|list|name|spell|compare|summari[sz]e|tell me a|give me a)",
+)
+
+MESSAGE_NAMES = (*MESSAGE, "asks", "ends_asking")
+BIT = {name: 1 << i for i, name in enumerate(MESSAGE_NAMES)}
+STANDING = BIT["taste"] | BIT["limit"] | BIT["identity"]  # what stays true, and bears on later requests
+
+
+def of_message(text: str) -> int:
+    """Return a bit for each of `MESSAGE_NAMES` that holds."""
+    holds = [*(pattern.search(text) for pattern in MESSAGE.values()), "?" in text or "？" in text]
+    holds.append(text.rstrip().endswith(("?", "？")))
+    return sum(1 << i for i, found in enumerate(holds) if found)

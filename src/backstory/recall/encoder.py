@@ -1,0 +1,96 @@
+"""A sentence encoder in ONNX format, from the model hub or a folder, run in this process."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from backstory.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backstory.recall.arrays import Floats
+
+DEFAULT = "Xenova/all-MiniLM-L6-v2"
+_DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
+_MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?")
+_MOST_TOKENS = 256
+
+
+class Encoder:
+    """An `Embedder` that must be loaded first. `model` is a folder, "owner/name" or "owner/name@revision"."""
+
+    def __init__(self, model: str | os.PathLike[str]) -> None:
+        self._folder = Path(model).expanduser()
+        self._repo: str | None = None
+        if model != DEFAULT and model and self._folder.is_dir():
+            found = [path for name in _MODEL_FILES if (path := self._folder / name).is_file()]
+            if not found or not (self._folder / "tokenizer.json").is_file():
+                raise InvalidInput(f"embedder folder {self._folder} needs tokenizer.json and one of {_MODEL_FILES}")
+            self.name = f"{self._folder.resolve().name}/{found[0].stat().st_size}"
+        elif isinstance(model, str) and (hub := _HUB_NAME.fullmatch(model)):
+            self._repo, self._revision = hub[1], hub[2] or (_DEFAULT_REVISION if model == DEFAULT else "main")
+            self.name = f"{self._repo}@{self._revision}"
+        else:
+            raise InvalidInput(f"embedder {model!r} is neither a folder nor a hub name such as {DEFAULT!r}")
+
+    def load(self, download: bool) -> bool:
+        """Open the model. Without `download`, return False if its files are not on disk."""
+        paths = self._paths(download=False) or (download and self._paths(download=True))
+        if not paths:
+            if download:
+                raise InvalidInput(f"{self.name} needs tokenizer.json and one of {_MODEL_FILES}")
+            return False
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # no pool: it would compete with the application and not survive a fork
+        self._session = onnxruntime.InferenceSession(paths[0], options, providers=["CPUExecutionProvider"])
+        self._inputs = [needed.name for needed in self._session.get_inputs()]
+        tokenizer: Any = Tokenizer.from_file(paths[1])
+        # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
+        if hasattr(tokenizer, "compile"):
+            tokenizer.padding = tokenizer.truncation = None
+            tokenizer = tokenizer.compile()
+        else:
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+        self._tokenizer = tokenizer
+        return True
+
+    def embed(self, texts: Sequence[str]) -> list["Floats"]:
+        """Return the mean token vector of each text."""
+        import numpy as np
+
+        vectors = []
+        # One at a time: a quantized model scales a batch as a whole, so a vector would depend on its company.
+        for text in texts:
+            *start, end = self._tokenizer.encode(text).ids
+            ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
+            given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            output = self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
+            vectors.append(np.atleast_2d(output).mean(0))
+        return vectors
+
+    def _paths(self, download: bool) -> tuple[str, str] | None:
+        tokenizer = self._path("tokenizer.json", download)
+        model = tokenizer and next(filter(None, (self._path(name, download) for name in _MODEL_FILES)), None)
+        return (model, tokenizer) if model and tokenizer else None
+
+    def _path(self, name: str, download: bool) -> str | None:
+        if self._repo is None:
+            return str(self._folder / name) if (self._folder / name).is_file() else None
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        if not download:
+            cached = try_to_load_from_cache(self._repo, name, revision=self._revision)
+            return cached if isinstance(cached, str) else None
+        try:
+            return hf_hub_download(self._repo, name, revision=self._revision)
+        except RemoteEntryNotFoundError:
+            return None

@@ -1,0 +1,205 @@
+"""One user's searchable sources: a row of columns for each, their postings and vectors, and their order."""
+
+import sys
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from zlib import crc32
+
+import numpy as np
+
+from backstory.errors import InvalidInput
+from backstory.recall import analysis
+from backstory.recall.analysis import Analysis
+from backstory.recall.analyzer import Analyzer
+from backstory.recall.arrays import Array, grown, ranges
+from backstory.recall.postings import MOST_ROWS, Postings
+from backstory.recall.source import Source
+from backstory.recall.vectors import Vectors
+
+USER, NOTE, ASSISTANT, TOOL = 1, 2, 3, 4  # 0 is a row that is not alive
+_ROLES = {"user": USER, "note": NOTE, "assistant": ASSISTANT, "tool": TOOL}
+_COLUMNS = {
+    "role": np.uint8,
+    "at": np.float64,
+    "expires": np.float64,
+    "speaker": np.uint32,
+    "thread": np.int32,  # its conversation; a note is a thread of its own
+    "seq": np.int64,
+    "tie": np.uint32,  # breaks ties the same way, whatever the order of adding
+    "length": np.int32,
+    "cues": np.uint16,
+    "fingerprint": np.uint32,
+    "mention_start": np.float64,
+    "mention_end": np.float64,
+    "before": np.int32,
+    "after": np.int32,
+    "first_vector": np.int32,
+    "vectors": np.int32,
+}
+_ROW_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMNS.values())
+_SOURCE_BYTES = 450  # a Source with its id and conversation, and its places in the dicts
+_THREAD_BYTES = 250
+_EMPTY_BYTES = 5000
+
+
+@lru_cache(1024)
+def speaker_id(name: str | None) -> int:
+    """Return the number that stands for a speaker, 0 for none."""
+    return crc32(name.casefold().encode(errors="replace")) if name else 0
+
+
+class Index:
+    """Not thread-safe. Row 0 is never used: it stands for "no such message"."""
+
+    def __init__(self, analyzer: Analyzer) -> None:
+        self.analyzer = analyzer
+        self.sources: dict[str, Source] = {}
+        self.pending: dict[str, Source] = {}
+        self.rows: dict[str, int] = {}
+        self.ids = [""]
+        self.speakers: Counter[str] = Counter()
+        self.tagged: set[str] = set()
+        self.postings = Postings()
+        self.vectors = Vectors()
+        self.threads = 1
+        self._conversations: dict[str, tuple[int, array[int]]] = {}  # its thread, and its seq-and-row keys in order
+        self._columns: dict[str, Array] = {name: np.zeros(1, kind) for name, kind in _COLUMNS.items()}
+        self._source_bytes = 0
+
+    def __getitem__(self, column: str) -> Array:
+        return self._columns[column][: len(self.ids)]
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the index holds, its sources' text included."""
+        tables = len(self._columns["role"]) * _ROW_BYTES + len(self._conversations) * _THREAD_BYTES
+        return _EMPTY_BYTES + tables + self._source_bytes + self.postings.nbytes + self.vectors.nbytes
+
+    def source(self, row: int) -> Source:
+        """Return the source in a live row."""
+        return self.sources[self.ids[row]]
+
+    def add(self, sources: Sequence[Source], derived: Mapping[str, bytes]) -> None:
+        """Add the sources that are not here yet. One without a blob is found by keywords, and is left pending."""
+        new = list({source.id: source for source in sources if source.id not in self.sources}.values())
+        if not new:
+            return
+        first = len(self.ids)
+        if first + len(new) > MOST_ROWS:
+            raise InvalidInput(f"one user's index holds at most {MOST_ROWS - 1:,} messages")
+        known: dict[str, list[int]] = {}
+        analyses = [
+            analysis.decode(derived[s.id]) if s.id in derived else analysis.analyze(s, self.analyzer.words, known)
+            for s in new
+        ]
+        self.ids += [source.id for source in new]
+        self.rows.update(zip(self.ids[first:], range(first, len(self.ids)), strict=True))
+        self.sources.update(zip(self.ids[first:], new, strict=True))
+        self.pending.update({source.id: source for source in new if source.id not in derived})
+        self.speakers.update(source.speaker for source in new if source.speaker)
+        self.tagged.update(source.id for source in new if source.tags)
+        self._source_bytes += sum(map(_size, new))
+        self._columns = {name: grown(column, len(self.ids)) for name, column in self._columns.items()}
+        for name, values in {
+            "role": [_ROLES[source.role] for source in new],
+            "at": [source.at for source in new],
+            "expires": [np.inf if source.expires is None else source.expires for source in new],
+            "speaker": [speaker_id(source.speaker) for source in new],
+            "thread": self._thread(new, first),
+            "seq": [source.seq or 0 for source in new],
+            "tie": [crc32(f"{s.conversation or s.text[:99]}/{s.seq}".encode(errors="replace")) for s in new],
+            "length": [len(each.places) for each in analyses],
+            "cues": [each.cues for each in analyses],
+            "fingerprint": [each.fingerprint for each in analyses],
+            "mention_start": [each.mention[0] for each in analyses],
+            "mention_end": [each.mention[1] for each in analyses],
+        }.items():
+            self[name][first:] = values
+        rows = np.arange(first, len(self.ids))
+        self.postings.add(
+            np.frombuffer(b"".join(each.terms for each in analyses), "<u4"),
+            np.repeat(rows, self["length"][first:]),
+            np.frombuffer(b"".join(each.places for each in analyses), np.uint8),
+        )
+        self._add_vectors(rows, analyses)
+
+    def attach(self, derived: Mapping[str, bytes]) -> None:
+        """Give pending sources their blobs."""
+        ids = [id for id in derived if self.pending.pop(id, None)]
+        self._add_vectors(np.array([self.rows[id] for id in ids]), [analysis.decode(derived[id]) for id in ids])
+
+    def remove(self, ids: Iterable[str]) -> None:
+        """Forget sources, with everything that was derived from them."""
+        rows = [self._drop(id) for id in list(ids) if id in self.sources]
+        if rows:
+            self.vectors.erase(ranges(self["first_vector"][rows], self["vectors"][rows]))
+            for column in self._columns.values():
+                column[rows] = 0
+            self.postings.keep(self["role"] > 0)
+            self.speakers = +self.speakers
+
+    def _thread(self, sources: list[Source], first: int) -> list[int]:
+        """Link each new row between its neighbours, and return the rows' threads."""
+        threads, before, after = [], {}, {}
+        for row, source in enumerate(sources, first):
+            if source.conversation is None or source.conversation not in self._conversations:
+                thread, keys = self.threads, array("q")
+                self.threads += 1
+                if source.conversation is not None:
+                    self._conversations[source.conversation] = thread, keys
+            else:
+                thread, keys = self._conversations[source.conversation]
+            key = (source.seq or 0) * MOST_ROWS + row
+            place = bisect_left(keys, key)
+            before[row] = earlier = keys[place - 1] % MOST_ROWS if place else 0
+            after[row] = later = keys[place] % MOST_ROWS if place < len(keys) else 0
+            after[earlier] = before[later] = row
+            keys.insert(place, key)
+            threads.append(thread)
+        self._link(before, after)
+        return threads
+
+    def _link(self, before: dict[int, int], after: dict[int, int]) -> None:
+        for name, links in (("before", before), ("after", after)):
+            links[0] = 0
+            self[name][list(links)] = list(links.values())
+
+    def _drop(self, id: str) -> int:
+        source, row = self.sources.pop(id), self.rows.pop(id)
+        self.ids[row] = ""
+        self.pending.pop(id, None)
+        self.tagged.discard(id)
+        self._source_bytes -= _size(source)
+        if source.speaker:
+            self.speakers[source.speaker] -= 1
+        if source.conversation is not None:
+            _, keys = self._conversations[source.conversation]
+            del keys[bisect_left(keys, (source.seq or 0) * MOST_ROWS + row)]
+            if not keys:
+                del self._conversations[source.conversation]
+            earlier, later = int(self["before"][row]), int(self["after"][row])
+            self._link({later: earlier}, {earlier: later})
+        return row
+
+    def _add_vectors(self, rows: Array, analyses: list[Analysis]) -> None:
+        # An embedder that changed its size but kept its name leaves vectors that cannot be compared: they stay out.
+        size = self.vectors.dimensions or next((4 * len(a.vectors) // len(a.scales) for a in analyses if a.scales), 0)
+        fits = [4 * len(each.vectors) == size * len(each.scales) for each in analyses]
+        analyses = [each for each, fit in zip(analyses, fits, strict=True) if fit]
+        counts = np.array([len(each.scales) // 4 for each in analyses], np.int64)
+        if counts.any():
+            rows = rows[fits]
+            self["first_vector"][rows] = self.vectors.size + counts.cumsum() - counts
+            self["vectors"][rows] = counts
+            self.vectors.add(
+                np.repeat(rows, counts),
+                np.frombuffer(b"".join(each.vectors for each in analyses), np.int8).reshape(-1, size),
+                np.frombuffer(b"".join(each.scales for each in analyses), "<f4"),
+            )
+
+
+def _size(source: Source) -> int:
+    return _SOURCE_BYTES + sys.getsizeof(source.text)

@@ -1,0 +1,100 @@
+"""Turns features into scores, with the weights in data/ranker.json (made by scripts/ranker/fit.py).
+
+One small network orders the candidates. A second, the gate, says how likely it is that any of them is wanted. There is
+a pair for searches with vectors and a pair for keywords alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from backstory.recall.arrays import Array, Floats
+from backstory.recall.features import Candidates
+from backstory.recall.index import NOTE, TOOL
+
+FILE = Path(__file__).parent / "data/ranker.json"
+
+# The fitted sets hold no notes and no tool output, so these two are set by judgement.
+_NOTE_BONUS, _TOOL_PENALTY = 0.7, 1.0
+# What the gate reads off the leading candidates: features that mean the same in any history.
+_ABSOLUTE = (
+    *("cover", "exact", "exact_terms", "specific", "most_specific", "related", "passage", "window", "near_period"),
+    *("assistant", "first_person", "taste", "limit", "identity", "asks", "request", "advice_standing"),
+    *("identity_identity", "cosine", "whole"),
+)
+
+
+@dataclass(frozen=True)
+class Network:
+    """A weighted sum of named inputs, plus one hidden layer for what depends on their combination."""
+
+    weights: dict[str, list[float]]  # for each input: its own weight, then its weight in each hidden unit
+    biases: list[float]
+    hidden: list[float]
+
+    @cached_property
+    def _arrays(self) -> tuple[Floats, Floats, Floats]:
+        return np.array(list(self.weights.values())), np.array(self.biases), np.array(self.hidden)
+
+    def __call__(self, inputs: Mapping[str, Array | float], count: int = 1) -> Floats:
+        weights, biases, hidden = self._arrays
+        table = np.empty((len(weights), count))
+        for row, name in enumerate(self.weights):
+            table[row] = inputs[name]
+        units = table.T @ weights + biases
+        return units[:, 0] + units[:, 1:].clip(0) @ hidden  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Model:
+    """The two networks, and the line that maps a candidate's share to the log-odds that it is wanted."""
+
+    order: Network
+    gate: Network
+    calibration: tuple[float, float]
+
+
+Models = Mapping[str, Model]
+
+
+@cache
+def fitted() -> Models:
+    """Return the shipped models, "meaning" and "words"."""
+    return msgspec.json.decode(FILE.read_bytes(), type=dict[str, Model])
+
+
+def shares(candidates: Candidates, order: Network) -> Floats:
+    """Return each candidate's share of being the best one. They add up to 1."""
+    role = candidates.evidence.index["role"][candidates.rows]
+    logits = order(candidates.features | candidates.asked, len(role))
+    logits += _NOTE_BONUS * (role == NOTE) - _TOOL_PENALTY * (role == TOOL)
+    odds = np.exp((logits - logits.max()).clip(-50).round(5))  # rounded, so that equal candidates tie exactly
+    return odds / odds.sum()  # type: ignore[no-any-return]
+
+
+def gate_inputs(candidates: Candidates, share: Floats) -> dict[str, float]:
+    """Return what the gate decides by: the kind of query, and what its leading candidates are like."""
+    features, lead = candidates.features, share**2 / (share**2).sum()
+    return (
+        candidates.asked
+        | {name: float(features[name] @ lead) for name in _ABSOLUTE if name in features}
+        | {f"best_{name}": float(features[name].max()) for name in ("cover", "cosine") if name in features}
+        | {"history": float(np.log(min(len(candidates.evidence.index.sources), 1000))) / 5}
+    )
+
+
+def judge(candidates: Candidates, models: Models) -> tuple[float, Floats, Floats]:
+    """Return the chance that anything is wanted, each candidate's share, and the chance that each is wanted."""
+    model = models["meaning" if candidates.embedded else "words"]
+    share = shares(candidates, model.order)
+    gate = float(_sigmoid(model.gate(gate_inputs(candidates, share)))[0])
+    slope, intercept = model.calibration
+    return gate, share, gate * _sigmoid(slope * np.log(share) + intercept)
+
+
+def _sigmoid(logits: Floats) -> Floats:
+    return 1 / (1 + np.exp(-logits.clip(-50, 50)))  # type: ignore[no-any-return]

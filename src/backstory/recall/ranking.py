@@ -1,0 +1,118 @@
+"""One index's answer to a query: its candidates in order, each able to quote itself and say why it is there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from backstory.recall import analysis, cues, ranker
+from backstory.recall.arrays import Array
+from backstory.recall.features import Candidates
+from backstory.recall.quote import quote
+from backstory.recall.source import Match, Source
+
+_FAINT_COSINE = 0.12
+_CLEAR_COSINE = 0.3
+_CLEARLY_RELATED = 0.2
+
+
+class Ranking:
+    """`found` holds, best first, the candidates that have some reason to be there."""
+
+    def __init__(self, candidates: Candidates, models: ranker.Models) -> None:
+        self.candidates, self.index = candidates, candidates.evidence.index
+        self.encoded = candidates.evidence.encoded
+        self.gate, self.shares, self.scores = ranker.judge(candidates, models)
+        newest_first = np.flatnonzero(self._reasoned())[::-1]
+        self.order = newest_first[np.argsort(-self.shares[newest_first], kind="stable")]
+
+    def found(self) -> list["Found"]:
+        """Return the candidates, best first. Older copies of a text come after everything else."""
+        repeat = np.ones(len(self.order), bool)
+        prints = self.index["fingerprint"][self.candidates.rows[self.order]]
+        newest = np.argsort(-self.order)
+        repeat[newest[np.unique(prints[newest], return_index=True)[1]]] = False
+        best: dict[int, int] = {}
+        found = []
+        for slot, fingerprint, again in zip(self.order.tolist(), prints.tolist(), repeat.tolist(), strict=True):
+            leader = best.setdefault(fingerprint, slot)  # the newest copy takes the place of the best one
+            fade = 0.1 if again else 1.0
+            found.append(Found(self, slot, self.scores[leader].item() * fade, self.shares[leader].item() * fade, again))
+        return found
+
+    def _reasoned(self) -> Array:
+        features, asked = self.candidates.features, self.candidates.asked
+        reasons = [
+            features["exact"] > 0,
+            features["related"] >= _CLEARLY_RELATED,
+            features["answers"] >= 0.5,
+            features["in_period"] | features["mentions_period"],
+            features["advice_standing"] * features["limit"] > 0,
+            features["identity_identity"] > 0,
+            features["subject"] & (asked["terms"] < 0.5),
+        ]
+        if self.candidates.embedded:
+            reasons += [features["cosine"] >= _FAINT_COSINE, features["with_neighbours"] >= 0.5]
+        return np.any(reasons, axis=0)  # type: ignore[no-any-return]
+
+
+@dataclass
+class Found:
+    """One candidate of a ranking."""
+
+    ranking: Ranking
+    slot: int
+    score: float
+    share: float
+    repeat: bool
+
+    @property
+    def row(self) -> int:
+        """Its row in the index."""
+        return int(self.ranking.candidates.rows[self.slot])
+
+    @cached_property
+    def source(self) -> Source:
+        """The message or note."""
+        return self.ranking.index.source(self.row)
+
+    def match(self, characters: int) -> Match:
+        """Return it with its best stretch of about so many characters."""
+        source = self.source
+        if len(source.text) <= characters:
+            return Match(source, 0, len(source.text), self.score, self._why)
+        spans = analysis.spans(source)
+        start, end = quote(source.text, spans, self._worth(len(spans)), characters, self.ranking.encoded)
+        return Match(source, start, end, self.score, self._why)
+
+    def _worth(self, count: int) -> list[float]:
+        """Return how well each passage matches."""
+        candidates, worth = self.ranking.candidates, [0.0] * count
+        for place, cover in candidates.passage_covers(self.slot):
+            worth[place] = cover
+        if self.source.role in ("user", "note"):
+            places = analysis.embedded_places(count)
+            cosines = candidates.passage_cosines(self.row)
+            for place, cosine in zip(places, cosines, strict=True) if len(cosines) == len(places) else ():
+                worth[place] += max(cosine, 0)
+        return worth
+
+    @cached_property
+    def _why(self) -> str:
+        candidates, slot, encoded = self.ranking.candidates, self.slot, self.ranking.encoded
+        features, reasons = candidates.features, []
+        if words := candidates.matched_words(slot)[:4]:
+            reasons.append(f"words: {', '.join(words)}")
+        if candidates.embedded and features["cosine"][slot] >= _CLEAR_COSINE:
+            reasons.append("similar meaning")
+        elif not words and features["related"][slot] >= _CLEARLY_RELATED:
+            reasons.append("related words")
+        if encoded.period and (features["in_period"][slot] or features["mentions_period"][slot]):
+            reasons.append(f"date: {encoded.period[2]}")
+        if features["subject"][slot]:
+            reasons.append(f"said by {self.source.speaker}")
+        if features["answers"][slot] >= 0.5:
+            reasons.append("answers a matching question")
+        if not reasons and self.ranking.index["cues"][self.row] & cues.STANDING:
+            reasons.append("a lasting fact or preference")
+        return "; ".join(reasons) or ("next to a match" if features["window"][slot] else "loosely related")

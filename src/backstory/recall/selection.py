@@ -1,0 +1,134 @@
+"""Fills a token budget from ranked candidates: no repeats, the newest of rival facts, and the neighbours they need."""
+
+from collections.abc import Iterator, Sequence
+
+from backstory import tokens
+from backstory.recall import analysis, cues
+from backstory.recall.arrays import near_top
+from backstory.recall.block import render
+from backstory.recall.index import NOTE
+from backstory.recall.ranking import Found, Ranking
+from backstory.recall.source import Match, Source
+
+GATE = 0.5
+_LEAST_SHARE = 0.004  # of the best candidate's
+_MOST_MISSES = 3
+_SENTENCE, _FRAGMENT = 130, 40  # characters
+_CHARACTERS_PER_TOKEN = 3
+_NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
+_ASKS = cues.BIT["asks"] | cues.BIT["request"]
+
+
+def select(rankings: Sequence[Ranking], budget: int) -> list[Match]:
+    """Return what is worth injecting, best first."""
+    block = _Block(budget)
+    wanted = []
+    for ranking in rankings:
+        if ranking.gate >= GATE and (found := ranking.found()):
+            block.note_prompt(ranking)
+            least = _LEAST_SHARE * max(each.share for each in found)
+            wanted += [each for each in found if each.share >= least and not each.repeat]
+    misses = 0
+    for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), block):
+        misses += not block.offer(each)
+        if misses == _MOST_MISSES:
+            break
+    return block.matches
+
+
+def _newest_rival_first(wanted: list[Found], block: "_Block") -> Iterator[Found]:
+    """Yield the candidates, led by the latest restatement of the best one: it may be the only one still true."""
+    if wanted and (best := wanted[0].source).role in ("user", "note"):
+        terms = block.terms(wanted[0], wanted[0].match(2 * _SENTENCE))
+        later = [each for each in wanted[:60] if each.source.at > best.at and each.source.role in ("user", "note")]
+        for each in sorted(later, key=lambda each: -each.source.at):
+            if each.source.speaker == best.speaker and len(each.source.text) <= 3 * len(best.text) + _SENTENCE:
+                others = block.terms(each, each.match(2 * _SENTENCE))
+                if 3 * len(terms & others) >= len(terms | others) or each.share >= 0.5 * wanted[0].share:
+                    yield each
+                    break
+    yield from wanted
+
+
+class _Block:
+    def __init__(self, budget: int) -> None:
+        self.matches: list[Match] = []
+        self._budget = budget
+        self._prints: set[int] = set()
+        self._said: list[tuple[Source, set[int]]] = []
+        self._known: dict[str, list[int]] = {}
+
+    def terms(self, found: Found, match: Match) -> set[int]:
+        return found.ranking.index.analyzer.words.ids(match.source.text[match.start : match.end], self._known)
+
+    def note_prompt(self, ranking: Ranking) -> None:
+        """Remember what the prompt already says, so that it is not said again."""
+        evidence, index = ranking.candidates.evidence, ranking.index
+        shown = evidence.visible & ~evidence.allowed
+        self._prints.update(index["fingerprint"][shown].tolist())
+        for row in near_top(evidence.cover * (shown & (index["role"] <= NOTE) & (index["length"] < 40)), 5)[:20]:
+            source = index.source(row)
+            self._said.append((source, index.analyzer.words.ids(source.text[:1000], self._known)))
+
+    def offer(self, found: Found) -> bool:
+        """Add a candidate unless it repeats something. Return False if there was no room for it."""
+        index, source = found.ranking.index, found.source
+        fingerprint = int(index["fingerprint"][found.row])
+        if fingerprint in self._prints or any(match.source.id == source.id for match in self.matches):
+            return True
+        size = int(_SENTENCE + min(1.0, 3 * found.share) * self._budget * _CHARACTERS_PER_TOKEN / 3)
+        match = found.match(size)
+        terms = self.terms(found, match)
+        if self._repeats(source, terms):
+            return True
+        asked_before = source.text.strip().casefold() == found.ranking.encoded.query.text.strip().casefold()
+        if not (asked_before and index["cues"][found.row] & _ASKS):
+            # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
+            least = _SENTENCE if self.matches else _FRAGMENT // 2
+            while not self._add(match):
+                if size <= least:
+                    return False
+                size = max(least, min(size, match.end - match.start) * 2 // 3)
+                match = found.match(size)
+            self._prints.add(fingerprint)
+            self._said.append((source, terms))
+            if neighbour := _neighbour(found):
+                self._add(neighbour)
+        return True
+
+    def _add(self, match: Match) -> bool:
+        if any(other.source.id == match.source.id for other in self.matches):
+            return False
+        fits = tokens.estimate(render([*self.matches, match])) <= self._budget
+        if fits:
+            self.matches.append(match)
+        return fits
+
+    def _repeats(self, source: Source, terms: set[int]) -> bool:
+        for other, said in self._said:
+            if source.role == "assistant" and other.role in ("user", "note") and "?" not in other.text:
+                if len(terms & said) >= 0.6 * len(said) > 0 and len(terms - said) <= max(4, len(said) // 2):
+                    return True  # an echo
+            elif terms and terms == said and source.speaker == other.speaker and source.at <= other.at:
+                return True
+        return False
+
+
+def _neighbour(found: Found) -> Match | None:
+    """Return the question that a short reply answers, or the answer to a question that matched."""
+    index, row, allowed = found.ranking.index, found.row, found.ranking.candidates.evidence.allowed
+    before, after = index["before"][row], index["after"][row]
+    asks = index["cues"][row] & cues.BIT["ends_asking"]
+    if not asks and index["length"][row] <= _NEEDS_CONTEXT and allowed[before]:
+        source = index.source(before)
+        leans = found.ranking.candidates.features["before"][found.slot] > 0 or index["length"][row] <= 2
+        if leans and index["cues"][before] & cues.BIT["ends_asking"] and source.role != "tool":
+            end = len(source.text)
+            start = 0 if end <= 2 * _SENTENCE else source.text.find(" ", end - _SENTENCE) + 1 or end - _SENTENCE
+            return Match(source, start, end, found.score, "the question that a hit answers")
+    statement = index["cues"][row] & (cues.STANDING | cues.BIT["event"])
+    if asks and not statement and found.share >= 0.2 and found.source.role == "user" and allowed[after]:
+        source = index.source(after)
+        end = max([end for _, end in analysis.spans(source) if end <= 3 * _SENTENCE], default=2 * _SENTENCE)
+        return Match(source, 0, end, found.score, "the reply to a hit")
+    return None
