@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from backstory.errors import StoreError
 from backstory.stores import pool
-from backstory.stores.faults import check_format
 from backstory.stores.protocol import FORMAT_VERSION
 from backstory.stores.sqlite.tables import SCHEMA
+from backstory.stores.versions import check_format
 
 if sys.platform != "win32":
     import fcntl

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from weakref import finalize
 
 from backstory.errors import StoreError
+from backstory.stores.paging import all_shelves
 from backstory.stores.pool import Permits, Pool
 from backstory.stores.protocol import Commit, Snapshot, Span
 from backstory.stores.sqlite import tables
@@ -57,10 +58,7 @@ class _Database(Generic[C]):
         return self._query(lambda db: tables.owner(db, claim))
 
     def shelves(self, prefix: str) -> Iterator[tuple[str, bytes]]:
-        start = prefix
-        while page := self._query(partial(tables.labels, start=start, stop=prefix + "\x7f")):
-            yield from page
-            start = page[-1][0] + "\x01"
+        return all_shelves(prefix, lambda start, stop: self._query(lambda db: tables.labels(db, start, stop)))
 
     def close(self) -> None:
         self._pool.close()

@@ -5,6 +5,7 @@ from sqlite3 import Connection
 
 from msgspec import json
 
+from backstory.stores.paging import PAGE_SIZE
 from backstory.stores.protocol import Commit, Row, Snapshot, Span
 from backstory.stores.sqlite import slots
 
@@ -35,7 +36,7 @@ _CHANGES = f"SELECT {_ROW} FROM items WHERE shelf = ? AND version > ? ORDER BY v
 _PUT = """INSERT INTO items VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (shelf, key) DO UPDATE SET version = excluded.version, slot = excluded.slot, size = excluded.size"""
 _LABELS = """SELECT name, coalesce((SELECT substr(body, 1, label_size) FROM slots WHERE slots.id = label_slot), x'')
-    FROM shelves WHERE name >= ? AND name < ? ORDER BY name LIMIT 1000"""
+    FROM shelves WHERE name >= ? AND name < ? ORDER BY name LIMIT ?"""
 
 
 def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], since: int | None) -> Snapshot:
@@ -101,7 +102,7 @@ def owner(db: Connection, claim: str) -> str | None:
 
 def labels(db: Connection, start: str, stop: str) -> list[tuple[str, bytes]]:
     """Return the first page of the shelves with `start <= name < stop`."""
-    return db.execute(_LABELS, (start, stop)).fetchall()
+    return db.execute(_LABELS, (start, stop, PAGE_SIZE)).fetchall()
 
 
 def _relabel(db: Connection, shelf: int, label: bytes) -> None:
