@@ -54,7 +54,7 @@ class RemoteStore(ABC, Generic[C]):
         while True:
             try:
                 return self._pool.run(work)
-            except (*self._driver_errors, OSError) as error:
+            except self._driver_errors as error:
                 if not self._is_transient(error) or time.monotonic() + pause > deadline:
                     raise StoreError(f"Could not use {self}: {error}") from error
             self._pool.close()  # the idle connections are likely to be dead too

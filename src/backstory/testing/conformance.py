@@ -91,7 +91,7 @@ class StoreConformance:
     def test_a_failed_condition_writes_nothing(self, store: Store) -> None:
         _write(store, OTHER, claim="taken")
         _write(store, puts={"a": b"kept"}, label=b"kept", withdraws=True)
-        effects = {"epoch": 1, "puts": {"b": b""}, "deletes": [ALL], "label": b"new", "withdraws": True}
+        effects: dict[str, Any] = {"epoch": 1, "puts": {"b": b""}, "deletes": [ALL], "label": b"new", "withdraws": True}
         failing: list[dict[str, Any]] = [{"epoch": 0}, {"epoch": 2}, {"version": 0}, {"version": 2}, {"claim": "taken"}]
         failing += [{"expect": expect} for expect in ({"a": 0}, {"a": 2}, {"a": 1, "b": 1})]
         for condition in failing:

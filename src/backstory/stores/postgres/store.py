@@ -33,8 +33,9 @@ _REFUSED_FOR_GOOD = re.compile("authentication failed|no password supplied|does 
 class _Connection(psycopg.Connection[tuple[Any, ...]]):
     def wait(self, *args: Any, **options: Any) -> Any:
         """Give up on a server that has stopped answering; psycopg would wait for ever."""
+        options.setdefault("timeout", remote.ANSWER_SECONDS)
         try:
-            return super().wait(*args, **{"timeout": remote.ANSWER_SECONDS} | options)
+            return super().wait(*args, **options)
         except psycopg.errors._WaitTimeout:
             raise psycopg.OperationalError(f"no answer within {remote.ANSWER_SECONDS:g} s") from None
 
@@ -43,7 +44,7 @@ class _Connection(psycopg.Connection[tuple[Any, ...]]):
 
 
 class PostgresStore(remote.RemoteStore[_Connection]):
-    _driver_errors = (psycopg.Error,)
+    _driver_errors = (psycopg.Error, OSError)
 
     def __init__(self, url: str) -> None:
         options: dict[str, Any] = {"fallback_application_name": "backstory", "keepalives_idle": 60}
@@ -67,8 +68,8 @@ class PostgresStore(remote.RemoteStore[_Connection]):
         return Snapshot(version, epoch, {row[0]: row for row in parts[2]}, parts[4:], parts[3])
 
     def commit(self, shelf: str, commit: Commit) -> int | None:
-        version: int | None
-        [(version,)] = self._rows(_COMMIT, shelf, terms(commit), commit.label, list(commit.puts.values()) or None)
+        bodies = list(commit.puts.values()) or None
+        version: int | None = self._rows(_COMMIT, shelf, terms(commit), commit.label, bodies)[0][0]
         return version
 
     def owner(self, claim: str) -> str | None:

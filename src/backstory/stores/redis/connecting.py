@@ -51,7 +51,7 @@ def options_from(url: str, name: str) -> tuple[str, dict[str, Any]]:
 
 def connect(options: dict[str, Any]) -> Client:
     with Redis(**options | {"socket_timeout": options["socket_connect_timeout"]}) as probe:
-        greeting = probe.execute_command("HELLO", 2)  # type: ignore[no-untyped-call]
+        greeting = probe.execute_command("HELLO", 2)
     if greeting[greeting.index(b"mode") + 1] == b"cluster":
         return RedisCluster(**options, require_full_coverage=False)
     return Redis(**options)

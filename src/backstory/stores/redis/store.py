@@ -36,7 +36,7 @@ _TRANSIENT = (
 
 
 class RedisStore(RemoteStore[Client]):
-    _driver_errors = (exceptions.RedisError, exceptions.RedisClusterException)
+    _driver_errors = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
     def __init__(self, url: str) -> None:
         super().__init__(url, lambda: _connect(name, prefix, options), lambda client: client.close())
@@ -80,6 +80,7 @@ class RedisStore(RemoteStore[Client]):
 
     def _labels(self, start: str, stop: str, client: Client) -> list[tuple[str, bytes]]:
         lowest = f"[{start}"
+        listed: list[Any]
         while listed := client.zrangebylex(self._directory, lowest, f"({stop}", 0, PAGE_SIZE):
             names = [name.decode() for name in listed]
             with client.pipeline(transaction=False) as pipeline:

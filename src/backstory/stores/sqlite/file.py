@@ -83,35 +83,35 @@ class FileConnection:
         if self._commits == 2:  # a script that commits once would not earn it back
             self._reserve_wal()
 
-    def empty_wal(self) -> None:
-        """Copy the WAL into the file and cut it to nothing, once the readers of older snapshots have left."""
+    def empty_wal(self) -> bool:
+        """Copy the WAL into the file and cut it to nothing. Fails after a short wait if a reader still needs it."""
 
-        def checkpoint() -> None:
-            if self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                raise BlockingIOError
+        def checkpoint() -> bool:
+            self.db.execute("PRAGMA busy_timeout = 50")
+            is_blocked = self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            self.db.execute("PRAGMA busy_timeout = 0")
+            return not is_blocked
 
-        # Writers are held up for one short wait at a time, however long a reader stays.
-        self.db.execute("PRAGMA busy_timeout = 50")
-        patiently(lambda: self._in_turn(checkpoint), pause=0.01)
-        self.db.execute("PRAGMA busy_timeout = 0")
+        if not self._in_turn(checkpoint):
+            return False
         os.fsync(self._wal.fileno())
         self._commits = 0
+        return True
 
     def close(self) -> None:
         self._wal.close()
         self.db.close()
 
-    def _in_turn(self, take_write_lock: Callable[[], object]) -> None:
+    def _in_turn(self, take_write_lock: Callable[[], T]) -> T:
         """Only the holder of a turnstile may try for the write lock, so that a busy writer cannot starve the rest.
 
         The turnstile is a lock on the WAL, which SQLite itself never locks, and which lasts while we are connected.
         """
         if sys.platform == "win32":
-            patiently(take_write_lock)
-            return
+            return patiently(take_write_lock)
         patiently(lambda: fcntl.flock(self._wal, fcntl.LOCK_EX | fcntl.LOCK_NB))
         try:
-            patiently(take_write_lock, pause=0.00005)
+            return patiently(take_write_lock, pause=0.00005)
         finally:
             fcntl.flock(self._wal, fcntl.LOCK_UN)
 

@@ -12,11 +12,15 @@ from sqlite3 import Connection
 # A slot's id, and the length of the body in it.
 Place = tuple[int, int]
 
+# Size classes count what SQLite adds to a row, so that two, four or eight slots fill a page.
+_CELL_OVERHEAD = 16
+
 
 def capacity(size: int) -> int:
     """Round up to a size class. There are eight to each doubling, so padding is under an eighth."""
-    step = 1 << max(size.bit_length() - 4, 4)
-    return -(-size // step) * step or step
+    whole = max(size, 1) + _CELL_OVERHEAD
+    step = 1 << max(whole.bit_length() - 4, 4)
+    return -(-whole // step) * step - _CELL_OVERHEAD
 
 
 def write(db: Connection, body: bytes, old: Place | None) -> int:

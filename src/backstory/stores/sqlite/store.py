@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Generic, TypeVar
 from weakref import finalize
 
 from backstory.errors import StoreError
+from backstory.stores import pool
 from backstory.stores.paging import all_shelves
 from backstory.stores.pool import Permits, Pool
 from backstory.stores.protocol import Commit, Snapshot, Span
@@ -31,9 +33,9 @@ T = TypeVar("T")
 
 
 class _Database(Generic[C]):
-    def __init__(self, name: str, pool: Pool[C]) -> None:
+    def __init__(self, name: str, connections: Pool[C]) -> None:
         self._name = name
-        self._pool: Pool[C] = pool
+        self._pool: Pool[C] = connections
         # Writers queue before they take a connection, which leaves the others to readers.
         self._writer = Permits(1)
 
@@ -86,7 +88,11 @@ class SQLiteStore(_Database[FileConnection]):
 
     def scrub(self) -> None:
         # Commits have zeroed the old bytes in the newest pages; the older pages go with the WAL.
-        self._write(FileConnection.empty_wal)
+        deadline = time.monotonic() + pool.WAIT_SECONDS
+        while not self._write(FileConnection.empty_wal):
+            if time.monotonic() > deadline:
+                raise StoreError(f"Erased bytes remain in {self}: another program holds a read transaction open.")
+            time.sleep(0.01)  # writers go on between the tries
 
 
 class MemoryStore(_Database[_MemoryConnection]):

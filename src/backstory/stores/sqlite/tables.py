@@ -62,7 +62,7 @@ def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], 
 def apply(db: Connection, name: str, commit: Commit) -> int | None:
     """Apply a commit within the caller's write transaction. Nothing is written unless every condition holds."""
     found = db.execute("SELECT id, version, epoch FROM shelves WHERE name = ?", (name,)).fetchone()
-    shelf, version, epoch = found or (None, 0, 0)
+    shelf, version, epoch = found or (0, 0, 0)
     if commit.epoch != epoch or commit.version not in (None, version):
         return None
     wanted = json.encode(list({**commit.expect, **commit.puts})).decode()
@@ -81,7 +81,7 @@ def apply(db: Connection, name: str, commit: Commit) -> int | None:
         db.execute("UPDATE shelves SET version = ?, epoch = ? WHERE id = ?", (version, epoch, shelf))
     else:
         added = db.execute("INSERT INTO shelves (name, version, epoch) VALUES (?, ?, ?)", (name, version, epoch))
-        shelf = added.lastrowid
+        shelf = added.lastrowid or 0
     if commit.label is not None:
         _relabel(db, shelf, commit.label)
     for span in commit.deletes:
