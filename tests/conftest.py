@@ -10,6 +10,7 @@ os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
     LANGSMITH_TRACING="false",
     LANGSMITH_TRACING_V2="false",
+    PYDANTIC_AI_NO_VERSION_CHECK="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
 pytest.register_assert_rewrite("backstory.testing.conformance")

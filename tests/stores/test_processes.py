@@ -1,5 +1,6 @@
 """Threads, processes and forks, on every durable store."""
 
+import ctypes
 import multiprocessing
 import os
 import threading
@@ -83,6 +84,28 @@ def test_a_child_loses_nothing_when_its_parent_closes_the_store(durable_url):
     store.close()
     step.wait()
     assert succeeded([child])
+    assert keys_in(durable_url) == {"parent", "early", "parent again", "late"}
+
+
+def test_the_same_holds_for_a_fork_that_runs_no_hooks(durable_url):
+    def serve_like_uwsgi():
+        store, step = open_store(durable_url), forking.Barrier(2, timeout=10)
+        put(store, "parent")
+        if (child := ctypes.PyDLL(None).fork()) == 0:
+            try:
+                put(store, "early")
+                step.wait()
+                step.wait()
+                put(store, "late")
+            finally:
+                os._exit(0)
+        step.wait()
+        put(store, "parent again")
+        store.close()
+        step.wait()
+        os.waitpid(child, 0)
+
+    assert succeeded([fork(serve_like_uwsgi)])
     assert keys_in(durable_url) == {"parent", "early", "parent again", "late"}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 from msgspec import json
 from redis import exceptions
@@ -80,9 +80,8 @@ class RedisStore(RemoteStore[Client]):
 
     def _labels(self, start: str, stop: str, client: Client) -> list[tuple[str, bytes]]:
         lowest = f"[{start}"
-        listed: list[Any]
         while listed := client.zrangebylex(self._directory, lowest, f"({stop}", 0, PAGE_SIZE):
-            names = [name.decode() for name in listed]
+            names = [name.decode() for name in cast(list[bytes], listed)]
             with client.pipeline(transaction=False) as pipeline:
                 for name in names:
                     pipeline.hmget(self._shelf_key(name, "state"), ["version", "label"])

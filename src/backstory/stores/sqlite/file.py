@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
+from weakref import finalize
 
 from backstory.errors import StoreError
 from backstory.stores import pool
@@ -72,6 +73,8 @@ class FileConnection:
         except BaseException:
             self.db.close()
             raise
+        # A forked child that drops an inherited connection must be rid of it before it opens its own.
+        finalize(self, self.db.close).atexit = False
 
     def begin(self, durable: bool) -> None:
         """Start a write transaction."""
