@@ -5,7 +5,9 @@ import json
 import threading
 import time
 from contextlib import contextmanager
+from itertools import cycle, islice, pairwise
 
+SENTENCE = "the quick brown foxes wander over quiet green hills"
 FORMATS = ["chat", "responses", "anthropic"]
 
 
@@ -180,7 +182,7 @@ def is_summary(request):
 
 
 def broken_prefixes(requests):
-    return sum(not later.extends(earlier) for earlier, later in zip(requests, requests[1:], strict=False))
+    return sum(not later.extends(earlier) for earlier, later in pairwise(requests))
 
 
 def eventually(condition, seconds=20):
@@ -188,3 +190,7 @@ def eventually(condition, seconds=20):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
+
+
+def filler(words):
+    return " ".join(islice(cycle(SENTENCE.split()), words))

@@ -6,12 +6,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from backstory.aio import AsyncConversation, AsyncMemory, AsyncTurn, AsyncUser
     from backstory.conversation import Conversation
-    from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, StoreError
+    from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, PartlyImported, StoreError
     from backstory.events import Compacted, Degraded, Event, Recalled, Saved, Trimmed
     from backstory.manual_turn import Turn
     from backstory.memory import Memory
     from backstory.recall.embedders import Embedder
-    from backstory.records import ConversationInfo, Digest, Entry, Erased, History, Hit, Note, Recall
+    from backstory.records import (
+        ConversationInfo,
+        Digest,
+        Entry,
+        Erased,
+        Exported,
+        History,
+        Hit,
+        Imported,
+        Note,
+        Recall,
+    )
     from backstory.stores import Store
     from backstory.user import User
 else:
@@ -47,11 +58,14 @@ __all__ = [
     "Entry",
     "Erased",
     "Event",
+    "Exported",
     "History",
     "Hit",
+    "Imported",
     "InvalidInput",
     "Memory",
     "Note",
+    "PartlyImported",
     "Recall",
     "Recalled",
     "Saved",

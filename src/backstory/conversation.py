@@ -5,7 +5,7 @@ import time
 from datetime import datetime
 
 from backstory import formats, limits
-from backstory.compaction.summarizers import SummarizeFunction
+from backstory.compaction.summarizers import FunctionSummarizer, SummarizeFunction
 from backstory.errors import InvalidInput
 from backstory.events import Compacted, Saved
 from backstory.ledger import digests, erasure, listing, log
@@ -44,8 +44,8 @@ class Conversation:
         speaker, when = limits.optional_text(speaker, "speaker"), time.time() if when is None else when
         request = log.Append(
             lines=[log.draft(wire, message, when, speaker) for message in listed(messages, "user")],
-            after=limits.optional_count(after, "after"),
-            expect=limits.optional_count(expect, "expect"),
+            after=self._scope.with_options(after=after).after,
+            expect=limits.optional_count(expect, "expect") if engine.remembers else None,
         )
         view, _ = self._chat.read()
         if not request.lines and (after is None or not view.head.id):
@@ -70,6 +70,8 @@ class Conversation:
         if not isinstance(history, History):
             raise InvalidInput(f"compact takes the History that load returned, not {type(history).__name__}.")
         summary = limits.checked_text(summary, "summary", limits.MESSAGE_BYTES)
+        if not self._scope.engine.remembers:
+            return Digest(0, summary, 0, model)
         digest = digests.compact(self._chat, history, summary, limits.checked_text(model, "model"))
         self._scope.engine.events.emit(Compacted(self._scope.user, self.id, digest))
         return digest
@@ -102,4 +104,5 @@ class Conversation:
         `summarize` writes the summaries if the Memory has no function for that. The rest is as in `Memory.wrap`.
         """
         scope = self._scope.with_options(save=save, after=after, speaker=speaker)
-        return Turn(scope, messages, format, request, Origin(summarize=summarize))
+        summarizer = FunctionSummarizer(summarize) if summarize else None
+        return Turn(scope, messages, format, request, Origin(summarizer=summarizer))

@@ -52,7 +52,8 @@ class Turn:
             messages = [limits.checked_json(message, "reply") for message in given]
             for message in messages:
                 wire.read(message)
-            if wire.name == "anthropic":  # a whole `Message` object has fields that the API does not take back
+            if wire.name == "anthropic" and not self._turn.origin.framework:
+                # A whole `Message` object has fields that the API does not take back.
                 messages = [{"role": message["role"], "content": message["content"]} for message in messages]
             entries = self._turn.finish(Reply(messages, prompt_tokens, interrupted=interrupted))
         except BackstoryError as error:

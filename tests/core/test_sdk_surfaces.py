@@ -12,6 +12,7 @@ import openai
 import pydantic
 import pytest
 from apps import prompt_of, texts, user
+from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
 
 from backstory import InvalidInput
 from backstory.testing import Call, Reply
@@ -196,3 +197,13 @@ def test_bedrock_and_vertex(memory, fake, chat, kind, settings):
     assert ANTHROPIC_CALLS["stream"](client) == "reply 2"
     assert texts(chat) == ["hello", "reply 1", "hello", "reply 2"]
     assert all("/fake" in path for path in paths)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_openais_tool_runner(memory, fake, chat, stream):
+    schema = {"type": "object", "properties": {}}
+    tool = RegisteredFunction({"type": "function", "name": "weather", "parameters": schema}, lambda _: "Rain")
+    fake.script(*[Reply(calls=[Call("weather")])] * 2, "Wet.")
+    answer = ResponsesToolRunner(functions=[tool]).run(memory.wrap(fake.openai(), **SCOPE), RESPONSES, stream=stream)
+    assert answer.output_text == "Wet."
+    assert len(chat.entries()) == len(fake.requests[-1].messages) + 1 == 6

@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, wait
@@ -61,7 +62,7 @@ class Blocking:
         return body
 
     def chunks(self, response: Response) -> Callable[[], Awaitable[bytes | None]]:
-        chunks = type(response).iter_bytes(response)
+        chunks = response.iter_bytes()
 
         async def take() -> bytes | None:
             return next(chunks, None)
@@ -69,7 +70,7 @@ class Blocking:
         return take
 
     async def close(self, response: Response) -> None:
-        type(response).close(response)
+        response.close()
 
 
 class OnLoop:
@@ -83,11 +84,14 @@ class OnLoop:
         return await function(*args, **kwargs)
 
     def call_from_thread(self, function: Callable[[], Any]) -> Any:
+        call = self.call(function)
         if not self._loop.is_closed():
-            future = asyncio.run_coroutine_threadsafe(self.call(function), self._loop)
+            future = asyncio.run_coroutine_threadsafe(call, self._loop)
             while not self._loop.is_closed():
                 if wait([future], 0.1).done or future.cancelled():
                     return future.result()
+        if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:
+            call.close()
         raise CancelledError
 
     async def work(self, job: Callable[[], T]) -> T:
@@ -98,8 +102,8 @@ class OnLoop:
         return body
 
     def chunks(self, response: Response) -> Callable[[], Awaitable[bytes | None]]:
-        chunks = type(response).aiter_bytes(response)
+        chunks = response.aiter_bytes()
         return lambda: anext(chunks, None)
 
     async def close(self, response: Response) -> None:
-        await type(response).aclose(response)
+        await response.aclose()

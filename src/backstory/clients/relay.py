@@ -35,9 +35,11 @@ class Relay:
         self._turn, self._response, self._send, self._io = turn, response, send, io
         self._unsettled = threading.Lock()
         self._process = os.getpid()
-        self._reading = False
         self._forwarded = False
-        self._follow(response)
+        # The relay reads from a twin, since `take_over` replaces the methods that a response calls on itself.
+        twin = object.__new__(type(response))
+        vars(twin).update(vars(response))
+        self._follow(twin)
         turn.scope.engine.streams.add(self)
 
     def take_over(self) -> None:
@@ -93,14 +95,11 @@ class Relay:
 
     async def _fill(self) -> bool:
         while not self._ready:
-            self._reading = True
             try:
                 chunk = await self._take()
             except Exception:
                 await self._settle(complete=False)
                 raise
-            finally:
-                self._reading = False
             if chunk is None:
                 self._ready += filter(None, [bytes(self._frames.rest)])
                 self._frames.rest.clear()
@@ -134,9 +133,10 @@ class Relay:
         try:
             if getattr(_collecting, "now", False):
                 self._abandon_elsewhere()
-            elif not self._reading:  # a response also closes itself as its last bytes are read
+            else:
                 await self._settle(complete=self._fold.whole)
         finally:
+            self._response.is_closed = True
             await self._io.close(self._upstream)
 
     def _abandon_elsewhere(self) -> None:

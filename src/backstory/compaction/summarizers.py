@@ -34,6 +34,15 @@ class Summarizer(Protocol):
     def summarize(self, previous: str | None, transcript: str, most_tokens: int) -> str: ...
 
 
+def summary_prompt(previous: str | None, transcript: str, most_tokens: int) -> tuple[str, str]:
+    """Return the instructions and the text that ask a model for a summary."""
+    # The words asked for take a third of the cap at most, which leaves a reasoning model room to think.
+    instructions = INSTRUCTIONS.format(words=min(most_tokens // 4, _MOST_WORDS))
+    parts = {"summary_so_far": previous, "transcript": transcript}
+    text = "\n\n".join(f"<{tag}>\n{_TAGS.sub('&lt;', part)}\n</{tag}>" for tag, part in parts.items() if part)
+    return instructions, text
+
+
 @dataclass(frozen=True)
 class FunctionSummarizer:
     function: SummarizeFunction
@@ -61,12 +70,11 @@ class ModelSummarizer:
         return cls(wire, model, cap_field, {field: body[field] for field in _CARRIED if field in body}, post)
 
     def summarize(self, previous: str | None, transcript: str, most_tokens: int) -> str:
-        # The words asked for take a third of the cap at most, which leaves a reasoning model room to think.
-        instructions = INSTRUCTIONS.format(words=min(most_tokens // 4, _MOST_WORDS))
-        parts = {"summary_so_far": previous, "transcript": transcript}
-        text = "\n\n".join(f"<{tag}>\n{_TAGS.sub('&lt;', part)}\n</{tag}>" for tag, part in parts.items() if part)
+        instructions, text = summary_prompt(previous, transcript, most_tokens)
         request = self.carried | self.wire.ask(self.model, instructions, text) | {self.cap_field: most_tokens}
-        reply = self.wire.reply(self.post(request))
-        if reply is None or reply.capped:
+        answer = self.post(request)
+        reply = self.wire.reply(answer)
+        # llama.cpp calls a response complete even when it stopped at the cap.
+        if reply is None or reply.capped or ((answer.get("usage") or {}).get("output_tokens") or 0) >= most_tokens:
             raise Unusable("the summary was cut off" if reply else "the summariser's call failed")
         return "".join(self.wire.read(message).content.text for message in reply.messages)

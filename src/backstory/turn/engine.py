@@ -20,6 +20,7 @@ from backstory.recall.service import Recaller
 from backstory.records import Erased
 from backstory.runtime.lru import Lru
 from backstory.runtime.workers import Workers
+from backstory.stores.none import NoStore
 from backstory.stores.protocol import Commit, Store
 
 if TYPE_CHECKING:
@@ -47,12 +48,15 @@ class Settings:
 class Engine:
     def __init__(self, store: Store, settings: Settings, events: Events) -> None:
         self.store, self.settings, self.events = store, settings, events
+        # With a store that keeps nothing, every call succeeds, also one that refers to earlier entries.
+        self.remembers = not isinstance(store, NoStore)
         self.start()
         _engines.add(self)
 
     def start(self) -> None:
         """Make everything that holds a thread or a lock, none of which survives a fork."""
-        make, settings = self.settings.make_analyzer, self.settings
+        settings = self.settings
+        make = settings.make_analyzer if self.remembers else None
         self.recaller = Recaller(make(), settings.language, settings.recall_timeout, self.events) if make else None
         self.compactor = Compactor(self.events)
         self.windows = Windows()

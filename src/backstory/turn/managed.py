@@ -11,6 +11,7 @@ from backstory.errors import InvalidInput
 from backstory.events import Trimmed
 from backstory.formats import anthropic_prefix, refusals
 from backstory.formats.base import Format, Reply
+from backstory.ledger import log
 from backstory.ledger.log import Append, Line
 from backstory.ledger.rows import Record, Usage
 from backstory.recall.service import NOTHING
@@ -63,12 +64,20 @@ class ManagedTurn(Turn):
             self._build(keep if overflow.limit else min(keep, max(self._window.largest / 2, self._size / 16)))
         return self.request != sent
 
+    def settle(self) -> None:
+        """In place of `finish`, for a caller that appends by itself: store the prompt's cut, and ask for a summary."""
+        view, start = self._tail.view, self._prompt.start
+        if start > max(view.head.digest, view.head.trim):
+            log.append(self._chat, Append(lines=[], trim=start, amended=self._amended), view)
+            self.scope.engine.events.emit(Trimmed(self.scope.user, self.scope.conversation, start))
+        self._compact_if_due([])
+
     def _build(self, keep_tokens: float) -> None:
         tail, budget, scope = self._tail, self._budget, self.scope
         last = tail.view.head.last
         numbered = [Line(replace(r, seq=last + i), reading) for i, (r, reading) in enumerate(self._asked, 1)]
-        steps = extended(self._chat.key, tail.steps, numbered, {})
-        style = Style(self.wire.name, budget.result_tokens, self.body.get("store") is False)
+        steps = tail.steps_with(self._chat, numbered, {})
+        style = Style(self.wire.name, budget.result_tokens, self.body.get("store") is False, self.origin.framework)
         whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps)
         asks = newest_question(numbered) is not None and scope.engine.recaller is not None
         share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
@@ -106,7 +115,9 @@ class ManagedTurn(Turn):
             if not (prompt.start and pinned):
                 return
         text = reading.content.text if is_new else ""
-        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), prompt.ids(), budget, pinned)
+        excluded = prompt.ids()
+        excluded.update(self._tail.leaving)
+        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), excluded, budget, pinned)
         if not self.found.matches:
             return
         if not is_new:
@@ -184,7 +195,7 @@ class ManagedTurn(Turn):
         if full:
             prompt = dataclasses.replace(prompt, steps=extended(self._chat.key, prompt.steps, answer, {}))
             prompt = prompt.cut(budget.room * _KEPT_BY_SUMMARY, protected=2)
-        by_model = isinstance(summarizer, ModelSummarizer)
+        by_model = not isinstance(summarizer, FunctionSummarizer)
         window = scope.engine.windows.of(self.origin.endpoint if by_model else "", summarizer.model)
         request = Request(self._chat, prompt.start, head, summarizer, window, scope.context_tokens, budget.scale)
         scope.engine.compactor.schedule(request, self.origin.loop_thread if by_model else None)
@@ -196,5 +207,5 @@ class ManagedTurn(Turn):
         if setting is False:
             return None
         if self.origin.post is None:
-            return FunctionSummarizer(self.origin.summarize) if self.origin.summarize else None
+            return self.origin.summarizer
         return ModelSummarizer.like(self.body, self.wire, setting or self._model, self.origin.post)

@@ -25,8 +25,8 @@ class Prompt:
     @property
     def provider_summarised(self) -> bool:
         """Tell whether it starts at the provider's own compaction block, which must come first."""
-        record, reading = self.steps[0].lines[0] if self.steps else (None, Reading("user"))
-        return reading.summary is not None and record is not None and record.format == self.style.format
+        lines = self.steps[0].lines if self.steps else ()
+        return any(reading.summary is not None and record.format == self.style.format for record, reading in lines)
 
     @property
     def shown(self) -> list[Step]:

@@ -41,12 +41,14 @@ def reconcile(chat: Chat, tail: Tail, incoming: Incoming, scope: Scope, origin: 
     exchange = Exchange(0, request, origin.idempotency_key)
     at_tip = anchor is not None and anchor.end == head.tip
 
+    last = head.exchange
+    elsewhere = at_tip or (anchor and last and anchor.branches and anchor.end != last.parent)
     if after is not None:
         lines = _unstored(chat, lines, after)
+    elif last and not elsewhere and _is_retry(last, exchange, origin, tail, incoming):
+        after = last.parent
     elif anchor and anchor.branches and not at_tip:
         lines, after = _branch(chat, tail, lines, anchor)
-    elif (last := head.exchange) and not at_tip and _is_retry(last, exchange, origin, tail, incoming):
-        after = last.parent
     elif anchor and not at_tip:
         lines = _unstored(chat, lines, head.tip, anchor.end)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from backstory import limits
-from backstory.compaction.summarizers import SummarizeFunction
+from backstory.compaction.summarizers import Summarizer
 from backstory.errors import InvalidInput
 from backstory.formats.reading import fingerprint
 from backstory.ledger.shelf import Namespace, Shelf
@@ -42,7 +42,7 @@ class Scope:
             self,
             context_tokens=limits.optional_count(context_tokens, "context_tokens", 1) or self.context_tokens,
             save=save,
-            after=limits.optional_count(after, "after"),
+            after=limits.optional_count(after, "after") if self.engine.remembers else None,
             speaker=limits.optional_text(speaker, "speaker"),
             also=tuple(others.values()),
         )
@@ -59,7 +59,8 @@ class Origin:
     loop_thread: int | None = None  # the thread whose event loop `post` needs
     idempotency_key: str = ""
     retried: bool = False
-    summarize: SummarizeFunction | None = None  # for a caller that has no client to `post` with
+    summarizer: Summarizer | None = None  # for a caller that has no client to `post` with
+    framework: str = ""  # messages that name it in their "framework" field hold parts that only it can send
 
 
 def retry_marks(headers: Mapping[str, object]) -> tuple[str, bool]:

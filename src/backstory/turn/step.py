@@ -24,6 +24,7 @@ class Style(NamedTuple):
     format: str
     result_tokens: int
     stateless: bool
+    framework: str
 
 
 class Rendered(NamedTuple):
@@ -81,7 +82,8 @@ class Step:
         if reading.role == "assistant" and (record.interrupted or self.abandoned):
             answered = {result.id for other in self.lines for result in other.reading.results}
             return Said(None, replace(reading, calls=tuple(call for call in reading.calls if call.id in answered)))
-        return Said(record.message if record.format == style.format else None, reading)
+        native = record.format == style.format and record.message.get("framework", style.framework) == style.framework
+        return Said(record.message if native else None, reading)
 
 
 def extended(chat: str, steps: list[Step], lines: Sequence[Line], quotes: Mapping[Quote, Match]) -> list[Step]:

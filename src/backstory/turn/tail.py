@@ -11,7 +11,7 @@ from backstory.ledger.branches import plan_move
 from backstory.ledger.log import Line
 from backstory.ledger.rows import Head, NoteRow, Quote, Record, decode
 from backstory.ledger.shelf import FIRST_PAGE, Chat, Shelf, View
-from backstory.ledger.steps import steps_of
+from backstory.ledger.steps import continues, steps_of
 from backstory.recall import feed
 from backstory.recall.service import Place
 from backstory.recall.source import Match
@@ -31,11 +31,18 @@ class Tail:
     digest: Digest | None
     start: int  # the steps hold the live entries after this seq
     opening: Step | None  # the question before `start` that the first step is still working on
+    lead: Step | None  # the step at `start`, which is kept if what comes next belongs to it
     steps: list[Step]
     reach: float  # the largest window that it holds enough for
     others: Epochs  # the other shelves that its quotes could be read from
     expires: float = math.inf
     nbytes: int = _LINE_BYTES
+    leaving: tuple[str, ...] = ()  # the ids that this turn's commit will set aside
+
+    def steps_with(self, chat: Chat, lines: Sequence[Line], quotes: Mapping[Quote, Match]) -> list[Step]:
+        if self.lead and lines and not self.steps and continues(self.lead.lines[-1], lines[0]):
+            return extended(chat.key, [self.lead], lines, quotes)
+        return extended(chat.key, self.steps, lines, quotes)
 
     def last_turn(self) -> str:
         """Return the last question and its answer, which a follow-up is searched with."""
@@ -51,7 +58,7 @@ class Tail:
         return replace(
             self,
             view=view,
-            steps=extended(chat.key, self.steps, lines, quotes),
+            steps=self.steps_with(chat, lines, quotes),
             expires=min([self.expires, *expiries]),
             nbytes=self.nbytes + sum(map(_nbytes, lines)) + sum(len(m.source.text) for m in quotes.values()),
         )
@@ -98,7 +105,8 @@ def branch(scope: Scope, chat: Chat, tail: Tail, tip: int, limit: int) -> Tail:
     head = tail.view.head
     move = plan_move(chat, head, tip, head.last)
     newest_first = chain(reversed(move.revived), chat.records(_cut(move.head), move.fork, reverse=True))
-    return _read(chat, tail.view, move.head, newest_first, limit, scope.also, tail.others)
+    moved = _read(chat, tail.view, move.head, newest_first, limit, scope.also, tail.others)
+    return replace(moved, leaving=tuple(keys.entry_id(chat.key, record.seq) for record in move.hidden))
 
 
 def _read(
@@ -130,8 +138,19 @@ def _read(
     key = keys.numbered("digest", chat.key, head.digest)
     row = chat.shelf.read([key]).rows.get(key) if head.digest else None
     first = next(iter(extended(chat.key, [], opening, quotes)), None)
-    empty = Tail(view, decode(row, Digest) if row else None, start, first, [], reach, epochs)
+    lead = _step_ending_at(chat, start) if mid_turn else None
+    empty = Tail(view, decode(row, Digest) if row else None, start, first, lead, [], reach, epochs)
     return empty.with_lines(chat, view, lines, quotes)
+
+
+def _step_ending_at(chat: Chat, seq: int) -> Step | None:
+    """Return the assistant's step that ends here. A caller's own `compact` can end in the middle of one."""
+    lines: list[Line] = []
+    for line in (Line(r, r.read()) for r in chat.records(through=seq, reverse=True, first=8) if r.live):
+        if lines and not continues(line, lines[0]):
+            break
+        lines.insert(0, line)
+    return Step(chat.key, lines) if lines and lines[0].reading.role == "assistant" else None
 
 
 def _still_holds(cached: Tail, view: View, epochs: Epochs, limit: int) -> bool:
