@@ -111,6 +111,8 @@ class AsyncUser(_Front[User]):
     recall = _awaited(User.recall)
     forget = _awaited(User.forget)
     erase = _awaited(User.erase)
+    export = _awaited(User.export)
+    import_ = _awaited(User.import_)
     turn = _entered(User.turn)
 
 

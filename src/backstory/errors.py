@@ -1,6 +1,9 @@
 """The errors that Backstory raises."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from backstory.records import Imported
 
 
 class BackstoryError(Exception):
@@ -26,3 +29,15 @@ class StoreError(BackstoryError):
 
 class InvalidInput(BackstoryError, ValueError):
     """An argument was refused, and nothing was written."""
+
+
+class PartlyImported(InvalidInput):
+    """Some records of a file were refused. `problems` names each by its position, and `imported` counts the rest."""
+
+    def __init__(self, imported: "Imported", problems: list[str]) -> None:
+        super().__init__(imported, problems)
+        self.imported, self.problems = imported, problems
+
+    def __str__(self) -> str:
+        more = [f"... and {len(self.problems) - 10:,} more."] * (len(self.problems) > 10)
+        return "\n  ".join(["These records could not be imported:", *self.problems[:10], *more])

@@ -1,7 +1,9 @@
 """The stated limits, and the checks that refuse bad input before anything is sent or written."""
 
 import inspect
+import os
 from datetime import datetime
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +14,7 @@ T = TypeVar("T")
 
 ID_CHARACTERS = 512
 MESSAGE_BYTES = 32 * 2**20
+RECORD_BYTES = 64 * 2**20  # one line of an imported file, or one item of its array
 JSON_DEPTH = 100
 NOTE_CHARACTERS = 20_000
 PINNED_CHARACTERS = 2_000
@@ -70,6 +73,12 @@ def optional_time(value: Any, what: str) -> float | None:
     return value.timestamp()
 
 
+def checked_path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fsdecode(value):
+        raise InvalidInput(f"Expected the path of a file, not {value!r}.")
+    return Path(os.path.expanduser(os.fsdecode(value)))
+
+
 def check_not_async(function: Any, what: str) -> None:
     if inspect.iscoroutinefunction(function):
         raise InvalidInput(f"`{what}` is called from background threads, so it must be a plain function, not async.")
@@ -97,7 +106,12 @@ def checked_json(value: Any, what: str, most_bytes: int = MESSAGE_BYTES) -> Any:
     if len(encoded) > most_bytes:
         raise InvalidInput(f"The {what} takes {len(encoded):,} bytes as JSON; the limit is {most_bytes:,}.")
     copy = msgspec.json.decode(encoded)
-    level = [copy]
+    check_depth(copy, what)
+    return copy
+
+
+def check_depth(value: Any, what: str) -> None:
+    level = [value]
     for _ in range(JSON_DEPTH + 1):
         level = [
             child
@@ -106,7 +120,7 @@ def checked_json(value: Any, what: str, most_bytes: int = MESSAGE_BYTES) -> Any:
             for child in (item.values() if isinstance(item, dict) else item)
         ]
         if not level:
-            return copy
+            return
     raise InvalidInput(f"The {what} {_TOO_DEEP}.")
 
 

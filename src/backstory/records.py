@@ -95,3 +95,21 @@ class Erased(Struct, frozen=True):
 
     def __bool__(self) -> bool:
         return self != Erased()
+
+
+class Exported(Struct, frozen=True):
+    """What an export holds."""
+
+    conversations: int
+    entries: int
+    notes: int
+
+
+class Imported(Struct, frozen=True):
+    """What an import added."""
+
+    conversations: int = 0  # new or changed
+    entries: int = 0
+    notes: int = 0
+    erased: int = 0  # entries and notes that were left out, because they had been erased here
+    renamed: int = 0  # new conversations that got another id, because theirs belongs to another caller

@@ -1,7 +1,8 @@
 """The handle on everything that one user has."""
 
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from backstory import limits
@@ -14,7 +15,7 @@ from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
 from backstory.recall.service import Place
 from backstory.recall.source import Query
-from backstory.records import ConversationInfo, Erased, FormatName, Hit, Json, Note, Recall
+from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
 from backstory.turn.budget import recall_share
 from backstory.turn.scope import Origin, Scope
 
@@ -127,6 +128,33 @@ class User:
         shelf, speaker = self._own("erase everything"), limits.optional_text(speaker, "speaker")
         erased = erasure.erase_shelf(shelf) if speaker is None else erasure.erase_speaker(shelf, speaker)
         return self._engine.after_erasing([(shelf, erased)])
+
+    def export(self, path: str | os.PathLike[str]) -> Exported:
+        """Write all that the user has to a JSON Lines file, which `import_` reads into any store."""
+        from backstory.transfer.exporter import export
+
+        return export(self._own("export"), limits.checked_path(path))
+
+    def import_(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        restore_erased: bool = False,
+        progress: Callable[[float], object] | None = None,
+    ) -> Imported:
+        """Add what is new in an export of Backstory, ChatGPT or Claude, a messages file or an Agents session file.
+
+        What was erased stays out unless `restore_erased`, but erasing the whole user leaves a clean slate.
+        `progress` gets the share that has been read. Broken records raise `PartlyImported`, at the end.
+        """
+        from backstory.transfer.importer import Importer
+
+        shelf, file = self._own("import"), limits.checked_path(path)
+        importer = Importer(self._scope.namespace, self.id or "", restore_erased)
+        try:
+            return importer.run(file, progress or (lambda _: None))
+        finally:
+            self._engine.index(shelf)
 
     def _own(self, action: str) -> Shelf:
         if self._shelf is None:

@@ -96,6 +96,7 @@ class Chat:
         puts: Mapping[str, bytes] = {},
         deletes: Sequence[Span] = (),
         withdraws: bool = False,
+        durable: bool = True,
     ) -> View | None:
         """Write a new head and other rows, unless the head or the epoch has changed since `view`."""
         first = not view.head.id
@@ -107,6 +108,7 @@ class Chat:
             deletes=deletes,
             puts={keys.head(self.key): encode(head), **puts},
             withdraws=withdraws,
+            durable=durable,
         )
         version = self.shelf.commit(commit)
         return None if version is None else View(head, version, version, view.epoch + withdraws)

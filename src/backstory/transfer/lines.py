@@ -1,0 +1,108 @@
+"""The lines of Backstory's own export, which docs/import-export.md describes.
+
+A field may be added with a default; any other change needs a new `VERSION`.
+"""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from backstory.records import Digest, FormatName, Json
+
+VERSION = 1
+
+Seq = Annotated[int, Meta(ge=1, lt=10**10)]
+Count = Annotated[int, Meta(ge=0, lt=10**10)]
+Time = Annotated[datetime, Meta(tz=True)]
+Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,64}\Z")]
+
+
+class Source(Struct, kw_only=True, omit_defaults=True):
+    """A recalled passage: of an entry (`conversation` and `seq`), or of whatever has the `id`."""
+
+    conversation: str | None = None
+    seq: Count = 0
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-z-]{0,64}\Z")] = ""
+    owner: str = ""  # another user's shelf
+    start: Count
+    end: Count
+    score: Annotated[float, Meta(ge=-1e9, le=1e9)]
+
+
+class Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class Header(Line, tag="backstory-export"):
+    version: int
+
+
+class Conversation(Line, kw_only=True, tag="conversation"):
+    id: str
+    title: str | None = None
+    metadata: Json = {}
+    updated_at: Time
+    entries: Count  # how many `Entry` and `Erased` lines follow
+    last_seq: Count = 0
+    trim: Count = 0
+    digests: list[Digest] = []
+    erased: list[Hash] = []
+
+
+class Entry(Line, kw_only=True, tag="entry"):
+    seq: Seq
+    parent: Count
+    batch: Hash
+    at: Time
+    format: FormatName
+    message: Json
+    speaker: str | None = None
+    reply: bool = False
+    interrupted: bool = False
+    aside: bool = False
+    recalled: list[Source] = []
+    thinking_prefix: str = ""
+    thinking_after: Count = 0
+
+
+class Erased(Line, kw_only=True, tag="erased"):
+    seq: Seq
+    parent: Count
+    batch: Hash
+    aside: bool = False
+    question: bool = False
+    reply: bool = False
+    mark: Annotated[str, Meta(pattern=r"\A([0-9a-f]{12})?\Z")] = ""  # of an assistant's message
+
+
+class Note(Line, kw_only=True, tag="note"):
+    id: str
+    text: str
+    at: Time
+    tags: tuple[str, ...] = ()
+    key: str | None = None
+    pinned: bool = False
+    expires: Time | None = None
+    superseded: bool = False
+
+
+class Thread(Line, kw_only=True, tag="thread"):
+    """Where an exchange of an unnamed conversation is, or where the conversation `fork` branched off."""
+
+    hash: Hash | None = None
+    fork: str | None = None
+    conversation: str
+    seq: Count
+
+
+class Replay(Line, kw_only=True, tag="replay"):
+    hash: Hash
+    recalled: list[Source]
+
+
+class End(Line, tag="end"):
+    pass
+
+
+AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | End

@@ -1,0 +1,197 @@
+"""Plans the one commit that brings a stored conversation up to date with a transcript.
+
+Entries are told again by their batch and their place in it, which a tombstone keeps too. What is new is added. The live
+branch follows the file if that is newer, but never hides what was said here: then the new entries go after it.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from backstory.formats.reading import MARK_LENGTH
+from backstory.ledger import keys, log
+from backstory.ledger.branches import widest_digest
+from backstory.ledger.log import Line
+from backstory.ledger.rows import Head, Quote, Record, encode, moment, trail_of
+from backstory.ledger.shelf import Chat, View
+from backstory.stores.protocol import Span
+from backstory.transfer import lines
+from backstory.transfer.erasures import Erasures
+from backstory.transfer.items import Transcript, is_foreign
+
+Quoter = Callable[[Sequence[lines.Source]], tuple[Quote, ...]]
+
+
+class Merge:
+    def __init__(self, chat: Chat, view: View, transcript: Transcript, erasures: Erasures) -> None:
+        self.head = view.head
+        self.puts: dict[str, bytes] = {}
+        self.deletes: list[Span] = []
+        self.seqs: dict[int, int] = {}  # from the file's numbers to the store's
+        self.added = self.withheld = 0
+        self.withdraws = bool(view.written and not view.head.id)  # caches hold an erased conversation as empty
+
+        self._chat, self._before, self._file = chat, view.head, transcript
+        self._stored = {record.seq: record for record in chat.records(0, view.head.last)} if view.head.id else {}
+        self._traces = list(chat.shelf.scan(keys.under(f"erased/{chat.key}/"))) if view.head.revision else []
+        self._newer = not view.head.id or moment(transcript.updated) > moment(view.head.updated)
+        self._new: list[Line] = []
+        self._refilled: list[Line] = []
+        self._clean_through = 10**10  # a digest in the file that goes past this may tell what was erased here
+        self._match(erasures)
+
+    def plan(self, quotes: Quoter) -> bool:
+        """Fill in the head and the rows, and tell whether anything changes."""
+        follows, at_end = self._choose_branch()
+        if follows:
+            self._follow()
+        self._write(at_end, follows, quotes)
+        self._adopt_digests()
+        self._adopt_traces()
+        file, head = self._file, self.head
+        self.head = replace(
+            head,
+            id=self._chat.id,
+            title=(file.title or head.title) if self._newer else (head.title or file.title),
+            metadata=head.metadata | file.metadata if self._newer else head.metadata | (file.metadata | head.metadata),
+            revision=head.revision + self.withdraws,
+        )
+        if self.head == self._before and not self.puts:
+            return False
+        self.head = replace(self.head, updated=max(head.updated, file.updated) if head.id else file.updated)
+        return True
+
+    def _match(self, erasures: Erasures) -> None:
+        batches: dict[str, deque[Record]] = defaultdict(deque)
+        for record in self._stored.values():
+            batches[record.batch].append(record)
+        # A conversation that was erased whole, and whose id was used again, has only hashes to go by.
+        barring = (row for row in self._traces if erasures.bars_row(row[1]))
+        barred = {row[0][-MARK_LENGTH:] for row in barring} if erasures.bars_chat(self._chat.key) else set()
+        last = 0 if self._is_same_as_erased() else self._before.last
+        for line in self._file.lines:
+            record = line.record
+            stored = batches[record.batch].popleft() if batches.get(record.batch) else None
+            was_erased = not record.erased and (stored.erased if stored else record.mark in barred)
+            if was_erased and (erasures.bars_entries or not stored):
+                self.withheld += 1
+                self._clean_through = min(self._clean_through, record.seq - 1)
+            elif was_erased:
+                self._refilled.append(line)
+            elif not stored:
+                self._new.append(line)
+                self.seqs[record.seq] = last = max(last + 1, record.seq)
+            if stored:
+                self.seqs[record.seq] = stored.seq
+        self.head = replace(self.head, last=max(self._before.last, last, self._file.last))
+
+    def _is_same_as_erased(self) -> bool:
+        """Tell whether this restores the very entries that were erased, which may then have their numbers back."""
+        if self._before.id or not self._file.native:
+            return False
+        marks = {"", *(row[0][-MARK_LENGTH:] for row in self._traces)}
+        return all(record.mark in marks for record, _ in self._file.lines if record.seq <= self._before.last)
+
+    def _choose_branch(self) -> tuple[bool, bool]:
+        """Tell whether the file's branch becomes the live one, and whether new entries go after the live one."""
+        known, wanted = set(self.seqs.values()), self._wanted()
+        live = [record for record in self._stored.values() if not record.aside]
+        if any(record.seq not in known and (self._file.native or not is_foreign(record.batch)) for record in live):
+            return False, True
+        grows = any(not line.record.aside for line in self._new)
+        revives = any(self._stored[seq].aside for seq in wanted & self._stored.keys())
+        hides = any(record.seq not in wanted for record in live)
+        not_older = moment(self._file.updated) >= moment(self._before.updated)
+        return (grows and (not_older or not (hides or revives))) or (revives and self._newer), False
+
+    def _wanted(self) -> set[int]:
+        return {self.seqs[r.seq] for r, _ in self._file.lines if not r.aside and r.seq in self.seqs}
+
+    def _follow(self) -> None:
+        wanted = self._wanted()
+        moved = [replace(r, aside=not r.aside) for r in self._stored.values() if r.aside == (r.seq in wanted)]
+        for record in moved:
+            self._stored[record.seq] = record
+            self.puts[keys.numbered("log", self._chat.key, record.seq)] = encode(record)
+        if moved:
+            self._rewrite_from(moved[0].seq)
+
+    def _rewrite_from(self, seq: int) -> None:
+        """Drop the digests that reach an entry which has changed."""
+        head, self.withdraws = self.head, True
+        self.deletes.append(keys.between("digest", self._chat.key, seq - 1))
+        digest = widest_digest(self._chat, seq - 1) if head.digest >= seq else head.digest
+        self.head = replace(head, digest=digest, trim=head.trim if head.trim < seq else 0)
+
+    def _write(self, at_end: bool, follows: bool, quotes: Quoter) -> None:
+        ends = {0: Head()}  # the trail and the question of the branch that ends at each entry
+        for record in self._stored.values():
+            ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
+        tip, placed = self._tip(), []
+        for record, reading in [*self._refilled, *self._new]:
+            seq, parent, aside = self.seqs[record.seq], self.seqs.get(record.parent, 0), record.aside or not follows
+            if stored := self._stored.get(seq):
+                parent, aside = stored.parent, stored.aside
+            elif at_end and not record.aside:
+                parent, aside, tip = tip, False, seq
+            recalled, thinking_after = self._file.recalled.get(record.seq, ()), self.seqs.get(record.thinking_after, 0)
+            here = replace(
+                record, seq=seq, parent=parent, aside=aside, quotes=quotes(recalled), thinking_after=thinking_after
+            )
+            placed.append(Line(here, reading))
+        for run in _runs(placed):
+            first = run[0].record
+            start = replace(ends.get(first.parent, ends[0]), last=first.seq - 1, tip=first.parent)
+            for record, _ in log.extend(self._chat, start, run, first.batch, self.puts)[1]:
+                self._stored[record.seq] = record
+                ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
+        self.added = sum(not line.record.erased for line in placed)
+        if self._refilled:
+            self._rewrite_from(min(self.seqs[line.record.seq] for line in self._refilled))
+        if self.puts:
+            end = ends[tip := self._tip()]
+            self.head = replace(self.head, tip=tip, question=end.question, trail=end.trail, exchange=None)
+
+    def _tip(self) -> int:
+        return max((record.seq for record in self._stored.values() if not record.aside), default=0)
+
+    def _adopt_digests(self) -> None:
+        """Take the file's digests and trim, if they describe the branch that is live here."""
+        file, head = self._file, self.head
+        if not (file.digests or file.trim) or self._wanted() != {r.seq for r in self._stored.values() if not r.aside}:
+            return
+        for digest in sorted(file.digests, key=lambda digest: digest.covers_through):
+            through = self.seqs.get(digest.covers_through, 0)
+            if through > head.digest and digest.covers_through <= self._clean_through:
+                row = encode(replace(digest, covers_through=through))
+                self.puts[keys.numbered("digest", self._chat.key, through)] = row
+                head = replace(head, digest=through)
+        self.head = replace(head, trim=max(head.trim, self.seqs.get(file.trim, 0)))
+
+    def _adopt_traces(self) -> None:
+        """Keep the hashes that stop a resend from storing erased text, but not those of what is back."""
+        has_tombstones = any(record.erased for record in self._stored.values()) and self._before.id
+        back = {
+            record.mark for record, _ in self._refilled + ([] if has_tombstones else self._new) if not record.erased
+        }
+        self.deletes += [keys.only(row[0]) for row in self._traces if row[0][-MARK_LENGTH:] in back]
+        if any(line.record.erased for line in self._new) or not self._before.id:
+            self.puts |= {keys.erased(self._chat.key, "", marks): b"" for marks in self._file.erased}
+
+
+def _after(end: Head, record: Record) -> Head:
+    return Head(question=record.question, trail=trail_of(end.trail + record.mark))
+
+
+def _runs(placed: Iterable[Line]) -> Iterator[list[Line]]:
+    """Group the entries that one append could have made."""
+    run: list[Line] = []
+    for line in placed:
+        record, last = line.record, run[-1].record if run else None
+        if last and (record.batch, record.parent, record.seq) != (last.batch, last.seq, last.seq + 1):
+            yield run
+            run = []
+        run.append(line)
+    if run:
+        yield run

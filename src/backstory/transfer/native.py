@@ -1,0 +1,154 @@
+"""Reads Backstory's own export. The file is checked like any other: it may have been edited or cut."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from backstory import limits
+from backstory.errors import InvalidInput
+from backstory.formats import FORMATS
+from backstory.formats.reading import Reading
+from backstory.ledger import keys, log, notes
+from backstory.ledger.log import Line
+from backstory.ledger.rows import NoteRow, Record
+from backstory.records import Digest
+from backstory.transfer import lines
+from backstory.transfer.files import Unreadable
+from backstory.transfer.items import Broken, Item, Placed, Transcript, seconds, shaped
+
+_HEADER = lines.Header.__struct_config__.tag
+
+
+def is_header(record: Any) -> bool:
+    return isinstance(record, dict) and record.get("type") == _HEADER
+
+
+def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
+    _check_version(header)
+    position, ended = "line 1", False
+    opened: tuple[str, Transcript, int] | None = None  # a conversation whose entries are still coming
+    orphaned = False  # the entries that are coming belong to a conversation that was reported as broken
+    for position, record in records:
+        try:
+            line = _line(record)
+            if isinstance(line, lines.Entry | lines.Erased):
+                if opened:
+                    _add(opened[1], line)
+                elif not orphaned:
+                    raise InvalidInput("This entry belongs to no conversation.")
+            else:
+                if opened:
+                    yield _incomplete(*opened)
+                opened, orphaned, ended = None, False, isinstance(line, lines.End)
+                if isinstance(line, lines.Conversation):
+                    opened = position, _transcript(line), line.entries
+                elif isinstance(line, lines.Header):  # exports that were joined
+                    _check_version(record)
+                elif not isinstance(line, lines.End):
+                    yield Placed(position, _item(line))
+            if opened and len(opened[1].lines) == opened[2]:
+                yield Placed(opened[0], _checked(opened[1]))
+                opened = None
+        except InvalidInput as error:
+            lost = f" The conversation {opened[1].id!r} was left out." if opened else ""
+            yield Placed(position, Broken(f"{error}{lost}"))
+            opened, orphaned = None, True
+    if opened:
+        yield _incomplete(*opened)
+    if not ended:
+        yield Placed(position, Broken("The export stops here, before its end line: it was cut short."))
+
+
+def _check_version(header: Any) -> None:
+    if (version := header.get("version")) != lines.VERSION:
+        raise InvalidInput(
+            f"This export has format version {str(version)[:20]}, and this release of Backstory reads version "
+            f"{lines.VERSION}. Upgrade Backstory to import it."
+        )
+
+
+def _line(record: Any) -> lines.AnyLine:
+    if isinstance(record, Unreadable):
+        raise InvalidInput(record.reason)
+    return shaped(record, cast(type[lines.AnyLine], lines.AnyLine))
+
+
+def _incomplete(position: str, transcript: Transcript, count: int) -> Placed:
+    found = len(transcript.lines)
+    return Placed(position, Broken(f"The conversation {transcript.id!r} has only {found} of its {count} entries."))
+
+
+def _transcript(line: lines.Conversation) -> Transcript:
+    return Transcript(
+        id=line.id,
+        lines=[],
+        updated=seconds(line.updated_at, 0),
+        title=line.title,
+        metadata=line.metadata,
+        native=True,
+        last=line.last_seq,
+        trim=line.trim,
+        digests=[_digest(digest) for digest in line.digests],
+        erased=line.erased,
+    )
+
+
+def _digest(digest: Digest) -> Digest:
+    limits.checked_count(digest.replaced_messages, "replaced_messages")
+    limits.checked_json(digest, "digest")
+    return digest
+
+
+def _checked(transcript: Transcript) -> Transcript:
+    seqs = {line.record.seq for line in transcript.lines}
+    if missing := [digest.covers_through for digest in transcript.digests if digest.covers_through not in seqs]:
+        raise InvalidInput(f"A digest ends at seq {missing[0]}, which is no entry.")
+    return transcript
+
+
+def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
+    previous = transcript.lines[-1].record.seq if transcript.lines else 0
+    if line.seq <= max(previous, line.parent):
+        raise InvalidInput(f"The seq {line.seq} must be above those of its parent and of the entry before it.")
+    if isinstance(line, lines.Erased):
+        record = Record({}, "chat", 0.0, mark=line.mark, erased=True)
+        reading = Reading("user" if line.question else "assistant")
+    else:
+        record, reading = log.draft(FORMATS[line.format], line.message, seconds(line.at, 0), None)
+        record = replace(
+            record,
+            mark=replace(reading, calls=()).mark() if line.interrupted else record.mark,
+            speaker=limits.checked_json(line.speaker, "speaker"),
+            interrupted=line.interrupted,
+            prefix=limits.checked_json(line.thinking_prefix, "thinking_prefix"),
+            thinking_after=line.thinking_after,
+        )
+        transcript.recalled[line.seq] = _sources(line.recalled)
+    place = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply, aside=line.aside)
+    transcript.lines.append(Line(place, reading))
+
+
+def _sources(sources: list[lines.Source]) -> list[lines.Source]:
+    limits.checked_json(sources, "list of what was recalled")
+    return sources
+
+
+def _item(line: lines.Note | lines.Thread | lines.Replay) -> Item:
+    if isinstance(line, lines.Replay):
+        _sources(line.recalled)
+    if not isinstance(line, lines.Note):
+        return line
+    key = limits.optional_text(line.key, "key")
+    if not keys.is_note_id(line.id) or (key and notes.family_of(line.id) != notes.family_of(notes.new_id(key))):
+        raise InvalidInput(f"{line.id[:40]!r} is not the id of a note, or not of one with this key.")
+    return NoteRow(
+        line.id,
+        limits.checked_text(line.text, "note", limits.NOTE_CHARACTERS),
+        seconds(line.at, 0),
+        limits.checked_tags(line.tags),
+        key,
+        line.pinned,
+        limits.optional_time(line.expires, "expires"),
+        line.superseded,
+    )

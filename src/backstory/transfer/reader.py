@@ -1,0 +1,76 @@
+"""Tells the formats apart by their content, and yields what a file holds."""
+
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from backstory.errors import InvalidInput
+from backstory.records import Json
+from backstory.transfer import agents, chatgpt, claude, files, messages, native
+from backstory.transfer.items import Broken, Item, Placed, Transcript
+
+_UNKNOWN = "It is no conversation of ChatGPT, Claude or Backstory, and has no OpenAI-style `messages`."
+
+
+def read(path: Path, progress: Callable[[float], object]) -> Iterator[Placed]:
+    if not (path.is_file() or path.is_dir()):
+        raise InvalidInput(f"There is no file or folder at {path}.")
+    if path.is_file() and files.is_sqlite(path):
+        yield from (Placed(f"{path.name}, {position}", item) for position, item in agents.read(path, progress))
+        return
+    with files.parts_of(path) as parts:
+        done, total = 0, sum(part.size for part in parts)
+        for part in parts:
+            for position, item in _items(_records(part, done, total, progress)):
+                yield Placed(f"{part.name}, {position}", item)
+            done += part.size
+
+
+def _records(part: files.Part, done: int, total: int, progress: Callable[[float], object]) -> Iterator[tuple[str, Any]]:
+    for position, record, offset in files.records(part):
+        yield position, record
+        progress((done + offset) / max(total, done + offset, 1))
+
+
+def _items(records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
+    if (first := next(records, None)) is None:
+        return
+    record = first[1]
+    if native.is_header(record):
+        yield from native.read(record, records)
+    elif isinstance(record, dict) and "role" in record:
+        yield _one_conversation(chain([first], records))
+    else:
+        yield from (Placed(position, _conversation(record)) for position, record in chain([first], records))
+
+
+def _one_conversation(records: Iterator[tuple[str, Any]]) -> Placed:
+    """Read a file whose records are single messages."""
+    found = []
+    for position, record in records:
+        if isinstance(record, files.Unreadable):
+            return Placed(position, Broken(record.reason))
+        found.append(record)
+    return Placed("as one conversation", _conversation(found))
+
+
+def _conversation(record: Any) -> Item:
+    if isinstance(record, files.Unreadable):
+        return Broken(record.reason)
+    record = {"messages": record} if isinstance(record, list) else record
+    reader = _reader_of(record) if isinstance(record, dict) else None
+    try:
+        return reader(record) if reader else Broken(_UNKNOWN)
+    except InvalidInput as error:
+        return Broken(str(error))
+
+
+def _reader_of(record: Json) -> Callable[[Json], Transcript] | None:
+    if "chat_messages" in record:
+        return claude.read
+    if "mapping" in record:
+        return chatgpt.read
+    if "messages" in record:
+        return messages.read
+    return chatgpt.read if "create_time" in record else None  # ChatGPT lists empty conversations without a mapping
