@@ -80,11 +80,14 @@ class Exchange(Struct, frozen=True, omit_defaults=True):
 
 
 class Usage(Struct, frozen=True, array_like=True):
-    """A prompt's size as estimated and as the provider reported it."""
+    """A prompt's size as estimated and as the provider reported it, and the budget that it was fitted to."""
 
     model: str
     estimated: int
     reported: int
+    limit: int = 0
+    fixed: int = 0
+    reply_cap: int | None = None
 
 
 class Head(Struct, frozen=True, omit_defaults=True):

@@ -1,12 +1,9 @@
 """A turn in a named conversation, whose history Backstory keeps, fits to the window and has summarised."""
 
 import dataclasses
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from backstory.compaction.compactor import Request
-from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer
 from backstory.errors import InvalidInput
 from backstory.events import Trimmed
 from backstory.formats import anthropic_prefix, refusals
@@ -20,22 +17,20 @@ from backstory.tracing import span
 from backstory.turn import tail as tails
 from backstory.turn.base import Turn, newest_question, with_quotes
 from backstory.turn.budget import Budget, learn_from_overflow, observe, recall_share, scale_of
+from backstory.turn.compacting import compact_if_due
 from backstory.turn.prompt import Prompt, fit, summary_text
 from backstory.turn.reconcile import reconcile
 from backstory.turn.scope import Origin, Scope
-from backstory.turn.step import Step, Style, extended
+from backstory.turn.step import Step, Style
 
-# Shares of the room that stay verbatim. Small ones make cuts rare, and each cut empties the provider's cache.
-_KEPT_BY_TRIM = 0.4
-_KEPT_BY_SUMMARY = 0.2
+_KEPT_BY_TRIM = 0.4  # of the room: a big step, so that the next turns extend this prompt
 
 
 class ManagedTurn(Turn):
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         super().__init__(scope, wire, body, origin)
         self._chat = chat = scope.namespace.chat(scope.user, scope.conversation or "")
-        self._model = str(body.get("model") or "")
-        self._window = scope.engine.windows.of(origin.endpoint, self._model)
+        self._window = scope.engine.windows.of(origin.endpoint, self.model)
         limit = self._window.limit(scope.context_tokens)
         with span("load"):
             self._loaded = tails.load(scope, chat, limit)
@@ -44,7 +39,7 @@ class ManagedTurn(Turn):
             if self._after is not None:
                 self._tail = tails.branch(scope, chat, self._tail, self._after, limit)
         instructions = sum(wire.read(message).estimate() for message in self.incoming.instructions)
-        scale = scale_of(self._tail.view.head.usage, self._model)
+        scale = scale_of(self._tail.view.head.usage, self.model)
         self._budget = Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale)
         self._cures: set[str] = set()
         self._build(self._budget.room * _KEPT_BY_TRIM)
@@ -56,12 +51,12 @@ class ManagedTurn(Turn):
             self._assemble()
         elif (overflow := refusals.overflow(error)) and "overflow" not in self._cures:
             self._cures.add("overflow")
-            scale = learn_from_overflow(self._window, overflow, self._size + self._budget.fixed, self._budget)
+            scale = learn_from_overflow(self._window, overflow, self._prompt.size() + self._budget.fixed, self._budget)
             limit = self._window.limit(self.scope.context_tokens)
             self._budget = dataclasses.replace(self._budget, limit=limit, scale=scale)
             keep = self._budget.room * _KEPT_BY_TRIM
             # With no limit named, the one retry keeps only what is known to fit, or else very little.
-            self._build(keep if overflow.limit else min(keep, max(self._window.largest / 2, self._size / 16)))
+            self._build(keep if overflow.limit else min(keep, max(self._window.largest / 2, self._prompt.size() / 16)))
         return self.request != sent
 
     def settle(self) -> None:
@@ -70,7 +65,7 @@ class ManagedTurn(Turn):
         if start > max(view.head.digest, view.head.trim):
             log.append(self._chat, Append(lines=[], trim=start, amended=self._amended), view)
             self.scope.engine.events.emit(Trimmed(self.scope.user, self.scope.conversation, start))
-        self._compact_if_due([])
+        compact_if_due(self, self._chat, view.head, self._prompt, self._budget, [])
 
     def _build(self, keep_tokens: float) -> None:
         tail, budget, scope = self._tail, self._budget, self.scope
@@ -78,22 +73,19 @@ class ManagedTurn(Turn):
         numbered = [Line(replace(r, seq=last + i), reading) for i, (r, reading) in enumerate(self._asked, 1)]
         steps = tail.steps_with(self._chat, numbered, {})
         style = Style(self.wire.name, budget.result_tokens, self.body.get("store") is False, self.origin.framework)
-        whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps)
+        whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps, tail.sums)
         asks = newest_question(numbered) is not None and scope.engine.recaller is not None
         share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
         fresh = sum(step.last_seq > last for step in steps[-len(numbered) :]) if numbered else 0
-        self._prompt = whole
-        self._size = whole.size()
-        if self._size > budget.room - share:
-            self._prompt = fit(whole, budget.room - share, keep_tokens, fresh)
-            self._size = self._prompt.size()
-        needed = int((self._size + budget.fixed) * min(budget.scale, 1))
+        self._prompt = fit(whole, budget.room - share, keep_tokens, fresh)
+        size = self._prompt.size()
+        needed = int((size + budget.fixed) * min(budget.scale, 1))
         if needed > scope.context_tokens:
             raise InvalidInput(
                 f"The instructions, tools and newest message take about {needed:,} tokens, and context_tokens is "
                 f"{scope.context_tokens:,}. Shorten them, or raise context_tokens."
             )
-        self._attach_recall(min(share, budget.room - self._size))
+        self._attach_recall(min(share, budget.room - size))
         self._assemble()
 
     def _attach_recall(self, budget: int) -> None:
@@ -115,8 +107,7 @@ class ManagedTurn(Turn):
             if not (prompt.start and pinned):
                 return
         text = reading.content.text if is_new else ""
-        excluded = prompt.ids()
-        excluded.update(self._tail.leaving)
+        excluded = {*prompt.sum.ids, *self._tail.leaving}
         self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), excluded, budget, pinned)
         if not self.found.matches:
             return
@@ -127,12 +118,11 @@ class ManagedTurn(Turn):
         self._prompt = dataclasses.replace(
             prompt, steps=steps, opening=quoting if step is prompt.opening else prompt.opening
         )
-        self._size += quoting.render(prompt.style).tokens - step.render(prompt.style).tokens
 
     def _assemble(self) -> None:
         prompt, shown = self._prompt, self._prompt.shown
         anthropic = self.wire.name == "anthropic"
-        self._has_thinking = anthropic and any(step.render(prompt.style).thinking for step in shown)
+        self._has_thinking = anthropic and prompt.sum.thinking
         self._thinking_after = 0
         if self._has_thinking and "thinking" in self._cures:
             self._thinking_after = shown[-1].last_seq
@@ -158,7 +148,7 @@ class ManagedTurn(Turn):
             exchange=self._exchange_mark.ended(reply),
             trim=trim,
             usage=self._usage(reply),
-            quoted=[match.source.id for step in prompt.shown for match in step.quoted] if scope.user else (),
+            quoted=prompt.sum.quoted,
             amended=self._amended,
         )
         appended, entries = self._append(chat, request, tail.view)
@@ -175,37 +165,13 @@ class ManagedTurn(Turn):
             tails.keep(scope, chat, tail.with_lines(chat, appended.view, live, quotes))
         elif self._amended:
             tails.drop(scope, chat)
-        self._compact_if_due(appended.lines[len(asked) :])
+        compact_if_due(self, chat, old, prompt, self._budget, appended.lines[len(asked) :])
         return entries
 
     def _usage(self, reply: Reply) -> Usage | None:
         if not reply.prompt_tokens:
             return None
-        rendered = [step.render(self._prompt.style) for step in self._prompt.shown]
-        usage = Usage(self._model, self._size + self._budget.fixed, reply.prompt_tokens)
-        at_least, opaque = sum([r.at_least for r in rendered]), any(r.opaque for r in rendered)
-        return observe(self._window, self._tail.view.head.usage, usage, at_least, opaque)
-
-    def _compact_if_due(self, answer: Sequence[Line]) -> None:
-        prompt, budget, head, scope = self._prompt, self._budget, self._tail.view.head, self.scope
-        full = self._size + sum(line.reading.estimate() for line in answer) >= budget.compact_at
-        behind = prompt.start > head.digest and not prompt.provider_summarised
-        if not (full or behind) or (summarizer := self._summarizer()) is None:
-            return
-        if full:
-            prompt = dataclasses.replace(prompt, steps=extended(self._chat.key, prompt.steps, answer, {}))
-            prompt = prompt.cut(budget.room * _KEPT_BY_SUMMARY, protected=2)
-        by_model = not isinstance(summarizer, FunctionSummarizer)
-        window = scope.engine.windows.of(self.origin.endpoint if by_model else "", summarizer.model)
-        request = Request(self._chat, prompt.start, head, summarizer, window, scope.context_tokens, budget.scale)
-        scope.engine.compactor.schedule(request, self.origin.loop_thread if by_model else None)
-
-    def _summarizer(self) -> Summarizer | None:
-        setting = self.scope.engine.settings.summarize
-        if callable(setting):
-            return FunctionSummarizer(setting)
-        if setting is False:
-            return None
-        if self.origin.post is None:
-            return self.origin.summarizer
-        return ModelSummarizer.like(self.body, self.wire, setting or self._model, self.origin.post)
+        limit, fixed, reply_cap = self._budget.limit, self._budget.fixed, self._budget.reply_cap
+        usage = Usage(self.model, self._prompt.size() + fixed, reply.prompt_tokens, limit, fixed, reply_cap)
+        sent = self._prompt.sum
+        return observe(self._window, self._tail.view.head.usage, usage, sent.at_least, sent.opaque)
