@@ -140,6 +140,7 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
     chats: frozenset[str] = frozenset()
     everything: bool = False
     speaker: str = ""  # a hash
+    batch: str = ""  # tells this commit from another caller's erasure of the same things
 
     def empties(self, chat: str) -> bool:
         return self.everything or chat in self.chats

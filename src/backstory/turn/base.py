@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 
+import msgspec
 from msgspec.structs import replace
 
 from backstory.errors import InvalidInput, StoreError
@@ -12,7 +13,7 @@ from backstory.events import Recalled, Saved
 from backstory.formats.base import Format, Reply
 from backstory.ledger import log
 from backstory.ledger.log import Append, Appended, Line
-from backstory.ledger.rows import NoteRow, Record
+from backstory.ledger.rows import NoteRow, Record, encode
 from backstory.ledger.shelf import Chat, View
 from backstory.limits import copy_of
 from backstory.recall.service import NOTHING, Found, Place
@@ -30,6 +31,7 @@ class Turn(ABC):
 
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         self.scope, self.wire, self.body, self.origin = scope, wire, body, origin
+        self.model = str(body.get("model") or "")
         self.incoming = Incoming(wire, body)
         self.found = NOTHING
 
@@ -83,6 +85,8 @@ class Turn(ABC):
 
     def _append(self, chat: Chat, request: Append, view: View) -> tuple[Appended, list[Entry]]:
         scope, events = self.scope, self.scope.engine.events
+        if scope.also and request.lines:
+            log.check_sources([*scope.also, chat.shelf], request.quoted)
         appended = log.append(chat, request, view) if request.lines else Appended([], view)
         if request.lines and not appended.lines:
             events.degraded("saving", "the conversation was erased during the turn", scope.user, scope.conversation)
@@ -107,6 +111,9 @@ def newest_question(lines: Sequence[Line]) -> int | None:
 
 def _mended(messages: list[Json]) -> list[Json]:
     """Join the halves of characters that a stream split, and replace a half that stays alone."""
-    text = json.dumps(messages, ensure_ascii=False)
-    mended: list[Json] = json.loads(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    try:
+        text: str | bytes = encode(messages)
+    except UnicodeEncodeError:
+        text = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    mended: list[Json] = msgspec.json.decode(text)
     return mended

@@ -14,6 +14,7 @@ from backstory.compaction.summarizers import SummarizeFunction
 from backstory.compaction.windows import Windows
 from backstory.errors import BackstoryError
 from backstory.events import Events
+from backstory.ledger import faults
 from backstory.ledger.shelf import Shelf
 from backstory.recall.analyzer import Analyzer
 from backstory.recall.service import Recaller
@@ -59,6 +60,8 @@ class Engine:
         make = settings.make_analyzer if self.remembers else None
         self.recaller = Recaller(make(), settings.language, settings.recall_timeout, self.events) if make else None
         self.compactor = Compactor(self.events)
+        self.faults = faults.Recorder(self.store)
+        self.events.on_fault = self.faults.record
         self.windows = Windows()
         self.tails: Lru[str, Tail] = Lru(_TAIL_CACHE_BYTES)
         self.workers = Workers("async", 16)  # where async callers' blocking work runs
@@ -110,6 +113,8 @@ class Engine:
             self.recaller.indexer.jobs.close(_EXIT_SECONDS)
             self.recaller.workers.close(_EXIT_SECONDS)
         self.workers.close(_CLOSE_SECONDS)
+        self.faults.jobs.wait(0.5)
+        self.faults.jobs.close(0.1)
         self.store.close()
 
 

@@ -43,6 +43,9 @@ class Incoming:
             marks, i = self.mark(i) + marks, i - 1
         return marks
 
+    def mark_before(self, i: int) -> str:
+        return next(filter(None, map(self.mark, reversed(range(i)))), "")
+
     def assistants(self) -> Iterator[int]:
         """Yield the places of the assistant's messages, last first."""
         for i in reversed(range(len(self.messages))):

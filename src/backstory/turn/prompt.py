@@ -1,8 +1,6 @@
 """Fits a conversation into its budget, and assembles the messages that go to the model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
 
 from backstory import tokens
 from backstory.formats import FORMATS, anthropic_prefix
@@ -12,15 +10,21 @@ from backstory.records import Digest, Json
 from backstory.turn import summary
 from backstory.turn.budget import Budget
 from backstory.turn.step import Step, Style
+from backstory.turn.sums import Sum, Sums
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Prompt:
     style: Style
     summary: str
     start: int
     opening: Step | None
     steps: list[Step]
+    sums: Sums = field(default_factory=Sums)
+    sum: Sum = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sum = self.sums.of(self.shown, self.style)
 
     @property
     def provider_summarised(self) -> bool:
@@ -34,11 +38,7 @@ class Prompt:
         return [self.opening, *self.steps] if self.opening and mid_turn else self.steps
 
     def size(self) -> int:
-        style = self.style
-        return tokens.estimate(self.summary) + sum([step.render(style).tokens for step in self.shown])
-
-    def ids(self) -> set[str]:
-        return set(chain.from_iterable([step.ids for step in self.shown]))
+        return self.sum.tokens + (tokens.estimate(self.summary) if self.summary else 0)
 
     def cut(self, keep_tokens: float, protected: int = 1) -> "Prompt":
         """Keep the newest steps within the size, from a question if one is among them, and the last `protected`."""
@@ -56,12 +56,13 @@ class Prompt:
         opening = next((step for step in reversed(steps[:first]) if step.is_question), self.opening)
         return replace(self, start=steps[first - 1].last_seq, opening=opening, steps=steps[first:])
 
-    def messages(self, steps: Sequence[Step], thinking_after: int) -> list[Json]:
+    def messages(self, steps: list[Step], thinking_after: int) -> list[Json]:
         """Return the summary and the steps as messages, without the thinking up to a seq."""
         wire, style = FORMATS[self.style.format], self.style
-        plain = sum(step.last_seq <= thinking_after for step in steps) if thinking_after else 0
-        messages = anthropic_prefix.without_thinking([m for step in steps[:plain] for m in step.render(style).messages])
-        messages += chain.from_iterable([step.render(style).messages for step in steps[plain:]])
+        messages = (self.sum if steps == self.shown else self.sums.of(steps, style)).messages
+        if thinking_after:
+            plain = sum(len(step.render(style).messages) for step in steps if step.last_seq <= thinking_after)
+            messages = anthropic_prefix.without_thinking(messages[:plain]) + messages[plain:]
         if not self.summary or self.provider_summarised:
             return messages
         # Inside the first message where possible, since some chat templates refuse two user messages in a row.

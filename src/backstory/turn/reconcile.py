@@ -9,7 +9,7 @@ from backstory.formats.reading import MARK_LENGTH, fingerprint
 from backstory.ledger import keys
 from backstory.ledger.log import Line
 from backstory.ledger.rows import Exchange, Head, Spoken, decode
-from backstory.ledger.shelf import Chat
+from backstory.ledger.shelf import Chat, Shelf
 from backstory.turn.incoming import Incoming
 from backstory.turn.scope import Origin, Scope
 from backstory.turn.tail import Tail
@@ -54,24 +54,39 @@ def reconcile(chat: Chat, tail: Tail, incoming: Incoming, scope: Scope, origin: 
 
     resent = after is not None or origin.retried or (not at_tip and next(incoming.assistants(), None) is not None)
     if resent and tail.view.epoch:
-        lines = withhold_erased(chat, incoming, lines)
+        before = incoming.mark_before(len(incoming.messages) - len(lines))
+        lines = withhold_erased(chat.shelf, chat.key, lines, before or _asked_after(chat, head, after))
+        if anchor and anchor.branches:
+            lines = following(before, lines)
     return Reconciled(lines, None if after == head.tip else after, exchange)
 
 
-def withhold_erased(chat: Chat, incoming: Incoming, lines: list[Line]) -> list[Line]:
+def following(mark: str, lines: list[Line]) -> list[Line]:
+    """Note which message the lines follow, where an erasure or a fork keeps the log from telling."""
+    return [Line(replace(line.record, follows=mark), line.reading) for line in lines[:1]] + lines[1:]
+
+
+def withhold_erased(shelf: Shelf, place: str, lines: list[Line], before: str) -> list[Line]:
     """Keep resent messages that were erased out of the log. The model still gets one that it is asked to answer."""
-    start = len(incoming.messages) - len(lines)
-    wanted = [
-        keys.erased(chat.key, incoming.trail(start + i - 1)[-MARK_LENGTH:], line.record.mark)
-        for i, line in enumerate(lines)
-    ]
-    erased = chat.shelf.read(wanted).rows
+    wanted = []
+    for record, _ in lines:
+        wanted.append(keys.erased(place, before, record.mark))
+        before = record.mark or before
+    erased = shelf.read(wanted).rows
     answered = max((i for i, line in enumerate(lines) if line.reading.role == "assistant"), default=-1)
     return [
         Line(replace(line.record, erased=True), line.reading) if key in erased else line
         for i, (line, key) in enumerate(zip(lines, wanted, strict=True))
         if key not in erased or i > answered
     ]
+
+
+def _asked_after(chat: Chat, head: Head, after: int | None) -> str:
+    """Return the mark before a resent message that opens its request: that of `after`, or before the last exchange."""
+    if after is None:
+        return head.trail[-3 * MARK_LENGTH : -2 * MARK_LENGTH]
+    record = chat.record(after)
+    return record.mark if record else ""
 
 
 def _anchor(chat: Chat, head: Head, incoming: Incoming, after: int | None) -> _Anchor | None:

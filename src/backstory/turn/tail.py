@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from backstory.ledger import keys, notes
@@ -18,6 +18,7 @@ from backstory.recall.source import Match
 from backstory.records import Digest
 from backstory.turn.scope import Scope
 from backstory.turn.step import Step, extended
+from backstory.turn.sums import Sums
 
 _MOST_CHARACTERS_PER_TOKEN = 8
 _LINE_BYTES = 1500
@@ -37,6 +38,7 @@ class Tail:
     others: Epochs  # the other shelves that its quotes could be read from
     expires: float = math.inf
     nbytes: int = _LINE_BYTES
+    sums: Sums = field(default_factory=Sums)
     leaving: tuple[str, ...] = ()  # the ids that this turn's commit will set aside
 
     def steps_with(self, chat: Chat, lines: Sequence[Line], quotes: Mapping[Quote, Match]) -> list[Step]:

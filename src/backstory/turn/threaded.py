@@ -4,7 +4,6 @@ Exchanges are threaded into unnamed conversations by a hash of question and repl
 an exchange finds where it was stored, and what was recalled into it.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 
 from backstory.errors import Conflict, StoreError
@@ -22,7 +21,7 @@ from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn.base import Turn, newest_question, with_quotes
 from backstory.turn.budget import recall_share
-from backstory.turn.reconcile import withhold_erased
+from backstory.turn.reconcile import following, withhold_erased
 from backstory.turn.scope import Origin, Scope
 
 
@@ -117,8 +116,10 @@ class ThreadedTurn(Turn):
     def _store(self, reply: Reply) -> list[Entry]:
         chat, view, forked = self._place_to_store()
         asked = self._asked
-        if forked and view.epoch:
-            asked = withhold_erased(self.scope.namespace.chat_at(self.scope.user, forked.chat), self.incoming, asked)
+        if forked:
+            follows = self.incoming.mark_before(self._start) or self._mark_at(forked)
+            asked = following(follows, asked)
+            asked = withhold_erased(self._shelf, keys.THREADS, asked, follows) if view.epoch else asked
         lines = self._exchange(asked, reply)
         before = [("assistant", self.incoming.mark(self._replied))] if self._replied >= 0 else []
         said = before + [(line.reading.role, line.record.mark) for line in lines]
@@ -135,6 +136,10 @@ class ThreadedTurn(Turn):
         quoted = [match.source.id for matches in self._blocks.values() for match in matches]
         return self._append(chat, Append(lines=lines, quoted=quoted, extra=thread_rows), view)[1]
 
+    def _mark_at(self, thread: Thread) -> str:
+        record = self.scope.namespace.chat_at(self.scope.user, thread.chat).record(thread.seq)
+        return record.mark if record else ""
+
     def _place_to_store(self) -> tuple[Chat, View, Thread | None]:
         """Return the thread that ends with the exchange before this one, or else a new one and what it forks from."""
         namespace, user, thread = self.scope.namespace, self.scope.user, self._thread
@@ -143,7 +148,9 @@ class ThreadedTurn(Turn):
             view, _ = namespace.chat_at(user, thread.chat).read()
             if view.head.id and view.head.tip == thread.seq:
                 return namespace.chat_at(user, thread.chat, view.head.id), view._replace(epoch=epoch), None
-        return namespace.chat(user, f"thread-{os.urandom(12).hex()}"), View(Head(), 0, 0, epoch), thread
+            if view.epoch != epoch and any(erasure.empties(thread.chat) for erasure in self._shelf.erasures(epoch)):
+                raise Conflict("The conversation was erased during the turn.")
+        return namespace.chat(user, keys.new_thread_id()), View(Head(), 0, 0, epoch), thread
 
 
 def _thread_key(*parts: str) -> str:

@@ -1,0 +1,47 @@
+"""Adds up a prompt's steps. The sum of all but the last few is kept, so a turn adds only those that are new."""
+
+from typing import NamedTuple
+
+from backstory.records import Json
+from backstory.turn.step import Step, Style
+
+_UNSETTLED = 2  # the last steps may yet be replaced: by their stored form, or by one with more results
+
+
+class Sum(NamedTuple):
+    style: Style
+    steps: list[Step]
+    messages: list[Json]
+    ids: list[str]  # of the entries and of what they quote
+    quoted: list[str]
+    tokens: int = 0
+    at_least: int = 0
+    opaque: bool = False
+    thinking: bool = False
+
+    def plus(self, more: list[Step]) -> "Sum":
+        style, steps, messages, ids, quoted, tokens, at_least, opaque, thinking = self
+        messages, ids, quoted = list(messages), list(ids), list(quoted)
+        for step in more:
+            rendered = step.render(style)
+            messages += rendered.messages
+            ids += step.ids
+            quoted += step.ids[len(step.lines) :]
+            tokens, at_least = tokens + rendered.tokens, at_least + rendered.at_least
+            opaque, thinking = opaque or rendered.opaque, thinking or rendered.thinking
+        return Sum(style, steps + more, messages, ids, quoted, tokens, at_least, opaque, thinking)
+
+
+class Sums:
+    """Shared by the turns of one conversation."""
+
+    def __init__(self) -> None:
+        self._settled: Sum | None = None
+
+    def of(self, steps: list[Step], style: Style) -> Sum:
+        known = self._settled
+        if known is None or known.style != style or steps[: len(known.steps)] != known.steps:
+            known = Sum(style, [], [], [], [])
+        if settling := steps[len(known.steps) : -_UNSETTLED]:
+            known = self._settled = known.plus(settling)
+        return known.plus(steps[len(known.steps) :])
