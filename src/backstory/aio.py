@@ -140,5 +140,7 @@ class AsyncMemory(_Front[Memory]):
     users = _awaited(Memory.users)
     sweep = _awaited(Memory.sweep)
     erase = _awaited(Memory.erase)
+    reindex = _awaited(Memory.reindex)
+    health = _awaited(Memory.health)
     flush = _awaited(Memory.flush)
     close = _awaited(Memory.close)

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from backstory.records import Digest, Entry, Hit
+from backstory.records import Digest, Entry, Fault, Hit
 
 log = logging.getLogger("backstory")
 
@@ -59,6 +60,7 @@ class Degraded(Event, frozen=True):
 class Events:
     def __init__(self, listener: Callable[[Event], object] | None) -> None:
         self.listener = listener
+        self.on_fault: Callable[[Fault], object] | None = None
 
     def emit(self, event: Event) -> None:
         if self.listener is None:
@@ -75,4 +77,6 @@ class Events:
         ours = isinstance(cause, str) or type(cause).__module__.startswith("backstory")
         log.warning("Backstory went on without %s: %s", part, cause if ours else type(cause).__name__)
         reason = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
+        if self.on_fault:
+            self.on_fault(Fault(part, None if isinstance(cause, str) else type(cause).__name__, datetime.now(UTC)))
         self.emit(Degraded(user, conversation, part, reason))

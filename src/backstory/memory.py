@@ -16,8 +16,9 @@ from backstory.ledger import erasure
 from backstory.ledger.shelf import Namespace, Shelf
 from backstory.recall.analyzer import Analyzer
 from backstory.recall.language import check_language
-from backstory.records import Erased
+from backstory.records import Erased, Health
 from backstory.stores import Store, open_store
+from backstory.turn import upkeep
 from backstory.turn.engine import Engine, Settings
 from backstory.turn.scope import Scope
 from backstory.user import User
@@ -115,6 +116,14 @@ class Memory:
         """Erase every user and anonymous conversation of this namespace. Other namespaces are left alone."""
         return self._engine.after_erasing((shelf, erasure.erase_shelf(shelf)) for shelf in self._namespace.shelves())
 
+    def reindex(self, user: str | None = None, *, progress: Callable[[float], object] | None = None) -> int:
+        """Fetch the encoder and make the missing vectors now, for one user or all. Return how many texts got theirs."""
+        return upkeep.reindex(self._engine, self._shelves(user), progress)
+
+    def health(self) -> Health:
+        """Check that the store can be read and written, and report on this namespace's recall. It reads every entry."""
+        return upkeep.health(self._engine, self._shelves(None))
+
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for indexing and summaries, and tell whether they ended in time."""
         return self._engine.flush(timeout)
@@ -131,6 +140,10 @@ class Memory:
             limits.optional_text(conversation, "conversation id"),
             self._engine.settings.context_tokens,
         )
+
+    def _shelves(self, user: str | None) -> list[Shelf]:
+        named = self.users() if user is None else [limits.checked_text(user, "user id")]
+        return [self._namespace.shelf(each) for each in named]
 
     def _shelf_of(self, other: Any) -> Shelf:
         user = getattr(other, "sync", other)

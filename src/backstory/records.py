@@ -113,3 +113,22 @@ class Imported(Struct, frozen=True):
     notes: int = 0
     erased: int = 0  # entries and notes that were left out, because they had been erased here
     renamed: int = 0  # new conversations that got another id, because theirs belongs to another caller
+
+
+class Fault(Struct, frozen=True):
+    """A failure of a part that fails open. `error` names the exception's type, if there was one."""
+
+    part: str
+    error: str | None
+    at: datetime
+
+
+class Health(Struct, frozen=True):
+    """The state of a store and of recall in it."""
+
+    store: str
+    users: int
+    encoder: str | None
+    encoder_ready: bool  # its files are on this machine, and it loads
+    backlog: int  # entries and notes that have no vectors yet
+    last_fault: Fault | None  # from any process that uses the store

@@ -4,11 +4,13 @@ Every module here is imported for `--help`, so each command imports the library,
 A command reports a fault by raising `BackstoryError`, which `main` prints as one line.
 """
 
+import io
+import os
 import sys
 
 import typer
 
-from backstory.cli import keeping
+from backstory.cli import chat, finding, keeping, mcp, moving, serve, upkeep
 from backstory.cli.terminal import tell
 from backstory.errors import BackstoryError
 
@@ -22,11 +24,30 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+app.command()(chat.chat)
+app.command("import")(moving.import_)
+app.command()(moving.export)
+app.command()(finding.search)
+app.command("list")(finding.list_)
+app.command()(finding.show)
 app.command()(keeping.remember)
 app.command()(keeping.forget)
+app.command()(keeping.erase)
+app.command()(keeping.sweep)
+app.command()(upkeep.reindex)
+app.command()(upkeep.doctor)
+app.command()(mcp.mcp)
+app.command()(serve.serve)
+app.add_typer(serve.keys, name="keys")
 
 
 def main() -> None:
+    # The encoder downloads in the background, where the hub's own bars and notices would land in our output.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    for stream, errors in (sys.stdin, "replace"), (sys.stdout, "backslashreplace"):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
     try:
         app(prog_name="backstory")
     except (BackstoryError, OSError) as error:

@@ -1,35 +1,114 @@
-"""The commands that keep a note and forget one."""
+"""The commands that keep a note, and those that erase. Each of those says what will go, and asks."""
 
-from typing import Annotated
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstory.cli.options import DEFAULT_USER, Namespace, Store, User, Yes, open_memory
-from backstory.cli.terminal import say
+from backstory.cli.options import (
+    DEFAULT_USER,
+    Embedder,
+    Language,
+    Namespace,
+    Store,
+    User,
+    Yes,
+    duration,
+    finish_indexing,
+    instant,
+    open_memory,
+)
+from backstory.cli.terminal import confirm, counted, local, one_line, say
 from backstory.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from backstory import Erased
 
 
 def remember(
-    text: Annotated[str, typer.Argument(help="The fact to keep.")],
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="The fact to keep.")],
+    tag: Annotated[list[str] | None, typer.Option("--tag", metavar="NAME", help="May be repeated.")] = None,
+    key: Annotated[str | None, typer.Option(metavar="NAME", help="Supersede the older note with this key.")] = None,
+    pinned: Annotated[bool, typer.Option("--pin", "--pinned", help="Put it in every prompt.")] = False,
+    expires: Annotated[datetime | None, typer.Option(parser=instant, metavar="DATE", help="When it ends.")] = None,
     store: Store = None,
     user: User = DEFAULT_USER,
     namespace: Namespace = None,
+    language: Language = "en",
+    embedder: Embedder = "default",
 ) -> None:
     """Keep a note, and print its id."""
-    with open_memory(store, namespace) as memory:
-        say(memory.user(user).remember(text).id)
+    with open_memory(store, namespace, language=language, embedder=embedder) as memory:
+        say(memory.user(user).remember(" ".join(text), tags=tag or (), key=key, pinned=pinned, expires=expires).id)
+        finish_indexing(memory)
 
 
 def forget(
-    id: Annotated[str, typer.Argument(help="The id of a message or a note.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="A message's or note's id, as search and show print it.")],
     yes: Yes = False,
     store: Store = None,
     user: User = DEFAULT_USER,
     namespace: Namespace = None,
 ) -> None:
     """Erase one message or note."""
-    if not yes:
-        typer.confirm("Erase it for good?", abort=True)
-    with open_memory(store, namespace) as memory:
-        if not memory.user(user).forget(id):
-            raise InvalidInput(f"{user!r} has no message or note with the id {id!r}.")
+    from backstory.ledger.rows import Quote, moment
+    from backstory.recall import feed
+
+    with open_memory(store, namespace, recall=False) as memory:
+        owner = memory.user(user)
+        match = next(iter(feed.resolve(owner._own("forget"), (), [Quote(id, 0, 0, 0)]).values()), None)
+        said = f"{local(moment(match.source.at))}  {one_line(match.source.text, 200)}\n" if match else ""
+        confirm(f"{said}Erase {id} for good?", yes)
+        if not (erased := owner.forget(id)):
+            raise InvalidInput(f"The user {user!r} has no message or note with the id {id!r}.")
+    _report(erased)
+
+
+def erase(
+    conversation: Annotated[str | None, typer.Argument(metavar="[CONVERSATION]", help="Its id.")] = None,
+    speaker: Annotated[str | None, typer.Option(metavar="NAME", help="Erase all that this speaker said.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase all that the user has.")] = False,
+    yes: Yes = False,
+    store: Store = None,
+    user: User = DEFAULT_USER,
+    namespace: Namespace = None,
+) -> None:
+    """Erase a conversation, a speaker or a whole user."""
+    if (conversation is not None) + (speaker is not None) + everything != 1:
+        raise typer.BadParameter("Give exactly one of a conversation's id, --speaker NAME and --all.")
+    with open_memory(store, namespace, recall=False) as memory:
+        owner = memory.user(user)
+        if conversation is not None:
+            chat = owner.conversation(conversation)
+            if not (head := chat._chat.read()[0].head).id:
+                raise InvalidInput(f"The user {user!r} has no conversation {conversation!r}.")
+            confirm(f"Erase the conversation {one_line(head.title or conversation, 80)!r} for good?", yes)
+            _report(chat.erase())
+        else:
+            what = "every conversation and note" if everything else f"all that {speaker!r} said in the conversations"
+            confirm(f"Erase {what} of the user {user!r} for good?", yes)
+            _report(owner.erase(speaker=speaker))
+
+
+def sweep(
+    idle: Annotated[
+        timedelta | None,
+        typer.Option(parser=duration, metavar="TIME", help="Also erase conversations idle this long, such as 90d."),
+    ] = None,
+    yes: Yes = False,
+    store: Store = None,
+    namespace: Namespace = None,
+) -> None:
+    """Erase expired notes and idle conversations, for every user."""
+    with open_memory(store, namespace, recall=False) as memory:
+        old = (
+            "" if idle is None else f", and conversations with no message since {datetime.now() - idle:%Y-%m-%d %H:%M},"
+        )
+        confirm(f"Erase expired notes{old} for all {counted(len(memory.users()), 'user')}?", yes)
+        _report(memory.sweep(idle))
+
+
+def _report(erased: "Erased") -> None:
+    counts = {"conversation": erased.conversations, "message": erased.entries, "digest": erased.digests}
+    parts = [counted(number, noun) for noun, number in (counts | {"note": erased.notes}).items() if number]
+    say(f"Erased {', '.join(parts)}." if parts else "There was nothing to erase.")

@@ -1,13 +1,21 @@
 """The options that commands share. Declare them as `store: Store = None, user: User = DEFAULT_USER`."""
 
+import re
+import time
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from backstory.cli.terminal import tell
 
 if TYPE_CHECKING:
     from backstory import Memory
 
 DEFAULT_USER = "me"
+
+_DOWNLOAD_SECONDS = 60
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 Store = Annotated[
     str | None,
@@ -23,6 +31,15 @@ Namespace = Annotated[
     str | None,
     typer.Option("--namespace", envvar="BACKSTORY_NAMESPACE", metavar="NAME", help="A tenant or an application."),
 ]
+Language = Annotated[
+    str, typer.Option("--language", envvar="BACKSTORY_LANGUAGE", metavar="CODE", help="For stemming and stop words.")
+]
+Embedder = Annotated[
+    str,
+    typer.Option(
+        "--embedder", envvar="BACKSTORY_EMBEDDER", metavar="MODEL|off", help="An ONNX model; off uses keywords."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
@@ -31,5 +48,30 @@ def open_memory(store: str | None, namespace: str | None, **settings: Any) -> "M
     """Return the Memory that the options name, for use in a `with` block."""
     from backstory import Memory
 
+    if settings.get("embedder") == "off":
+        settings["embedder"] = None
     memory = Memory(store, **settings)
     return memory if namespace is None else memory.namespace(namespace)
+
+
+def finish_indexing(memory: "Memory") -> None:
+    """Let a first run's download of the encoder end, so that the next run finds by meaning what this one stored."""
+    recaller, deadline = memory._engine.recaller, time.monotonic() + _DOWNLOAD_SECONDS
+    if recaller is None or memory.flush(2) or recaller.indexer.analyzer.ready:
+        return
+    tell("Fetching the encoder for search by meaning, this once. Ctrl-C leaves that to the next run.")
+    while not (memory.flush(0.1) or recaller.indexer.analyzer.ready or time.monotonic() > deadline):
+        pass
+
+
+def duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"(\d{1,5})([mhdw])", text)):
+        raise typer.BadParameter(f"{text!r} is no length of time. Write it as 30m, 12h, 90d or 4w.")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
+def instant(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is no date. Write it as 2026-03-31 or 2026-03-31T14:00.") from None

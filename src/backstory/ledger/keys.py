@@ -6,6 +6,8 @@
     digest/CHAT/SEQ         Digest
     lease/CHAT              when the process that is summarising must have finished
     erased/CHAT/MARKS       empty: this message, after that one, was erased
+    erased/threads/MARKS    the same for all unnamed conversations, which fork
+    opened                  empty: written when a conversation begins, so that an erasure can tell
     thread/HASH             Thread: where an exchange of an unnamed conversation was stored
     replay/HASH             the quotes that were recalled into that exchange
     note/ID                 NoteRow
@@ -16,13 +18,17 @@
 CHAT is a hash of the conversation's id. An entry's id is CHAT-SEQ.
 """
 
+import os
 import re
 
 from backstory.stores.protocol import Span
 
 CHAT_LENGTH = 24
+OPENED = "opened"
+THREADS = "threads"
 
 _ENTRY_ID = re.compile(rf"([0-9a-f]{{{CHAT_LENGTH}}})-([1-9][0-9]{{0,9}})")
+_THREAD_ID = re.compile(r"thread-[0-9a-f]{24}")
 _NOTE_ID = re.compile(r"note-[0-9a-f]{16}-[0-9a-f]{8}")
 
 
@@ -50,6 +56,10 @@ def head(chat: str) -> str:
     return f"head/{chat}"
 
 
+def derived(source_id: str, signature: str) -> str:
+    return f"derived/{source_id}/{signature}"
+
+
 def erasure(epoch: int) -> str:
     return f"erasure/{epoch:010}"
 
@@ -69,6 +79,15 @@ def parse_entry_id(source_id: str) -> tuple[str, int] | None:
 
 def is_note_id(source_id: str) -> bool:
     return bool(_NOTE_ID.fullmatch(source_id))
+
+
+def new_thread_id() -> str:
+    """Return an id for an unnamed conversation."""
+    return f"thread-{os.urandom(12).hex()}"
+
+
+def is_thread_id(conversation: str) -> bool:
+    return bool(_THREAD_ID.fullmatch(conversation))
 
 
 def source(source_id: str) -> str:

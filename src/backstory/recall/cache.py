@@ -136,4 +136,4 @@ class ShelfIndex:
         self.index.attach({source_id: blob for source_id, blob in derived.items() if source_id in self.index.pending})
 
     def _derived_key(self, source_id: str) -> str:
-        return f"derived/{source_id}/{self._analyzer.signature}"
+        return keys.derived(source_id, self._analyzer.signature)

@@ -175,9 +175,11 @@ class Merge:
         back = {
             record.mark for record, _ in self._refilled + ([] if has_tombstones else self._new) if not record.erased
         }
-        self.deletes += [keys.only(row[0]) for row in self._traces if row[0][-MARK_LENGTH:] in back]
-        if any(line.record.erased for line in self._new) or not self._before.id:
-            self.puts |= {keys.erased(self._chat.key, "", marks): b"" for marks in self._file.erased}
+        lifted = [row[0].rpartition("/")[2] for row in self._traces if row[0][-MARK_LENGTH:] in back]
+        brought = self._file.erased if not self._before.id or any(r.erased for r, _ in self._new) else ()
+        for place in (self._chat.key, keys.THREADS) if keys.is_thread_id(self._chat.id) else (self._chat.key,):
+            self.deletes += [keys.only(keys.erased(place, "", marks)) for marks in lifted]
+            self.puts |= {keys.erased(place, "", marks): b"" for marks in brought}
 
 
 def _after(end: Head, record: Record) -> Head:

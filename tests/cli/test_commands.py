@@ -1,0 +1,172 @@
+"""Every command but chat."""
+
+import os
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from apps import assistant, texts, user
+from exports import as_json, as_zip, chatgpt
+
+from backstory import Memory
+
+HOSTILE = "walrus \x1b]0;title\x07 \x1b[2J \x9b31m \r\b \u202e \u2066 \x7f [red]markup[/red] [/]"
+
+
+def is_inert(text):
+    return not re.search("[\x1b\x07\x9b\r\b\u202e\u2066\x7f]", text)
+
+
+def test_two_lines_make_a_chatgpt_history_searchable(run, tmp_path):
+    export = as_zip(tmp_path / "x.zip", {"conversations.json": [chatgpt("c", "I keep bees", "Nice", title="Hobby")]})
+    assert run("import", export).out == "Added 2 messages in 1 conversation for the user 'me'.\n"
+    assert re.search(r"2023-11-1\d \d\d:\d\d  Hobby .*\n  I keep bees", run("search", "my", "bees").out)
+    assert run("import", export).out == "There was nothing new.\n"
+    [hit, *_] = run("search", "bees", "--json").json
+    assert run("show", hit["id"]).out == run("show", "c").out
+    assert run("search", "bees", "--since", "2024-01-01", "--json").json == []
+    assert "list users" in run("search", "bees", "--user", "sam").err
+
+
+def test_a_broken_import_reports_both_sides_and_fails(run, tmp_path):
+    ran = run("import", as_json(tmp_path / "x.json", chatgpt("c", "q"), 7), "--json")
+    assert (ran.code, ran.json["entries"]) == (1, 1)
+    assert "x.json, record 2" in ran.err
+
+
+def test_export_erase_and_restore(run, me, tmp_path):
+    me.conversation("c").append("kept")
+    assert run("export", "out.jsonl").code == 0
+    assert run("erase", "c", "--yes").out == "Erased 1 conversation, 1 message.\n"
+    assert run("export", "out.jsonl").code == 1
+    assert "--restore-erased" in run("import", "out.jsonl").err
+    assert run("import", "out.jsonl", "--restore-erased").code == 0
+    assert texts(me.conversation("c")) == ["kept"]
+
+
+def test_lists_and_notes(run, me, memory):
+    me.conversation("old").append("first", at=datetime(2020, 1, 1, tzinfo=UTC))
+    me.conversation("new").append([user("the question"), assistant("the answer")])
+    memory.namespace("n").user("sam").remember("elsewhere")
+    run("remember", "Oslo", "--key", "city")
+    id = run("remember", "Lives", "in", "Bergen", "--key", "city", "--tag", "home", "--pin").out.strip()
+    assert [each["id"] for each in run("list", "--json").json] == ["new", "old"]
+    assert run("list", "-n", 1).out.endswith("  new  the question\n")
+    assert [each["id"] for each in run("list", "--before", "new", "--json").json] == ["old"]
+    assert run("list", "notes").out.endswith(f"{id}  [pinned] [key city] [home] Lives in Bergen\n")
+    assert run("list", "users", "--namespace", "n").out == "sam\n"
+    assert [each["message"] for each in run("show", "new", "-n", 1, "--json").json] == [assistant("the answer")]
+
+
+@pytest.mark.parametrize("command", ["forget ID", "erase c", "erase --all", "erase --speaker Al", "sweep --idle 90d"])
+def test_nothing_is_destroyed_without_a_yes(run, me, command):
+    [entry] = me.conversation("c").append("secret", speaker="Al", at=datetime.now(UTC) - timedelta(days=91))
+    arguments = command.replace("ID", entry.id).split()
+    for refusal in "", "\n", "n\n":
+        assert run(*arguments, stdin=refusal).code == 1
+    assert texts(me.conversation("c")) == ["secret"]
+    assert "1 message" in run(*arguments, stdin="y\n").out
+    assert texts(me.conversation("c")) == []
+
+
+def test_stored_text_cannot_drive_the_terminal(run, me, memory):
+    chat = me.conversation(HOSTILE)
+    [entry] = chat.append(HOSTILE, speaker=HOSTILE)
+    chat.update(title=HOSTILE)
+    me.remember(HOSTILE, tags=[HOSTILE])
+    memory.user(HOSTILE).remember("x")
+    reading = [["search", "walrus"], ["list"], ["list", "notes"], ["list", "users"], ["show", HOSTILE]]
+    for arguments in [*reading, *([*each, "--json"] for each in reading), ["forget", entry.id], ["erase", HOSTILE]]:
+        ran = run(*arguments)
+        assert "[red]markup[/red]" in ran.out + ran.err
+        assert is_inert(ran.out + ran.err)
+    assert run("show", HOSTILE, "--json").json[0]["message"]["content"] == HOSTILE
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("import missing.zip", "no file"),
+        ("export missing/out", "no folder"),
+        ("show nothing", "no conversation"),
+        ("show sams", "another caller"),
+        ("erase nothing -y", "no conversation"),
+        ("erase", "exactly one"),
+        ("forget nothing -y", "no message or note"),
+        ("list things", "notes and users"),
+        ("list --store mysql://x", "not understood"),
+        ("list --store not-a-store", "not-a-store"),
+        ("search x -n -1", "limit"),
+        ("search x --since 01/02/2024", "2026-03-31"),
+        ("sweep --idle 90", "90d"),
+        ("remember x --user=", "must not be empty"),
+        ("chat --model x", "--base-url"),
+        ("chat --base-url localhost:1", "must look like"),
+        ("chat -c sams", "another caller"),
+    ],
+)
+def test_errors_name_their_cause(run, memory, tmp_path, command, cause):
+    memory.user("sam").conversation("sams").append("x")
+    (tmp_path / "not-a-store").write_text("some text " * 100)
+    ran = run(*command.split())
+    assert ran.code in (1, 2)
+    assert cause in ran.err
+
+
+def test_doctor_counts_the_backlog_and_reindex_clears_it(run):
+    with Memory(recall=False) as memory:
+        memory.user("a").conversation("c").append([user(f"text {i}") for i in range(200)])
+        memory.user("b").remember("a note")
+    ran = run("doctor")
+    assert (ran.code, "201 texts" in ran.out) == (0, True)
+    assert run("reindex", "--user", "b").out == "Indexed 1 text.\n"
+    assert run("reindex").out == "Indexed 200 texts.\n"
+    assert {"name": "backlog", "ok": True, "detail": "none"} in run("doctor", "--json").json
+
+
+def test_doctor_sees_another_process_s_fault_without_its_text_for_an_hour(run, tmp_path, monkeypatch):
+    script = """if True:
+        from backstory import Memory
+        def summarize(previous, transcript):
+            raise ZeroDivisionError("MARKER")
+        chat = (memory := Memory(recall=False, summarize=summarize, context_tokens=1000)).user("a").conversation("c")
+        for _ in range(12):
+            with chat.turn("word " * 100) as turn:
+                turn.finish("ok")
+        memory.flush()
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    ran = run("doctor")
+    assert (ran.code, "ZeroDivisionError in compaction" in ran.out) == (1, True)
+    assert not any(b"MARKER" in path.read_bytes() for path in tmp_path.iterdir())
+    assert run("list", "users").out == "a\n"
+    monkeypatch.setattr("backstory.cli.upkeep._RECENT", timedelta(0))
+    assert run("doctor").code == 0
+
+
+def test_doctor_fails_on_a_bad_store(run, tmp_path):
+    (tmp_path / "other").write_text("some text " * 100)
+    ran = run("doctor", "--store", "other", "--json")
+    assert (ran.code, ran.json[0]["name"], ran.json[0]["ok"]) == (1, "store", False)
+
+
+def test_without_the_encoder_or_a_network_keywords_serve_and_doctor_says_so(tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "BACKSTORY_EMBEDDER": "default"}
+
+    def run(*arguments, stdin=""):
+        command = [sys.executable, "-m", "backstory", *arguments]
+        return subprocess.run(command, env=offline, input=stdin, capture_output=True, text=True)
+
+    assert run("import", as_json(tmp_path / "x.json", chatgpt("c", "My locker code is 4471"))).returncode == 0
+    chat, doctor = run("chat", stdin="What is my locker code?"), run("doctor")
+    assert (chat.returncode, "4471" in chat.stdout) == (0, True)
+    assert (doctor.returncode, "FAIL  encoder" in doctor.stdout) == (1, True)
+
+
+def test_help_loads_nothing_heavy():
+    ran = subprocess.run([sys.executable, "-X", "importtime", "-m", "backstory", "--help"], capture_output=True)
+    loaded = set(re.findall(r"\| +([\w.]+)$", ran.stderr.decode(), re.M))
+    assert "typer" in loaded
+    assert not loaded & {"rich", "msgspec", "numpy", "httpx2", "asyncio", "backstory.memory"}
