@@ -4,6 +4,7 @@ What stays behind is hashes: enough to recognise an erased message when a client
 conversation's id with its owner. Callers scrub the store when they have finished erasing.
 """
 
+import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -34,9 +35,18 @@ class _Plan:
     puts: dict[str, bytes] = field(default_factory=dict)
     deletes: list[Span] = field(default_factory=list)
 
-    def log(self, chat: str) -> list[Record]:
+    def every_head(self) -> dict[str, tuple[Head, int]]:
+        """Return the heads, and make the commit fail if any conversation is begun or written after this."""
+        opened = self.shelf.read([keys.OPENED]).rows.get(keys.OPENED)
+        heads = self.shelf.heads()
+        self.expect[keys.OPENED] = opened[1] if opened else 0
+        self.expect |= {keys.head(chat): written for chat, (_, written) in heads.items()}
+        return heads
+
+    def log(self, chat: str, head: Head) -> list[Record]:
         known = self.logs.setdefault(chat, [])
-        known += (replace(r, message={}) for r in Chat(self.shelf, chat, "").records(known[-1].seq if known else 0))
+        if head.id and (seen := known[-1].seq if known else 0) < head.last:
+            known += (replace(record, message={}) for record in Chat(self.shelf, chat, "").records(seen))
         return [record for record in known if not record.erased]
 
     def remove_entries(self, chat: str, head: Head, written: int, records: list[Record]) -> None:
@@ -49,8 +59,8 @@ class _Plan:
         untouched = min((record.seq - 1 for record in records if not record.aside), default=head.last)
         digest = widest_digest(Chat(self.shelf, chat, ""), untouched)
         # The prompt keeps its start while the lost summaries are made again.
-        head = replace(head, digest=digest, trim=max(head.trim, head.digest), revision=head.revision + 1, exchange=None)
-        self._remove(chat, head, written, records, digests_after=untouched)
+        left = replace(head, digest=digest, trim=max(head.trim, head.digest), revision=head.revision + 1, exchange=None)
+        self._remove(chat, head, left, written, records)
 
     def remove_chat(self, chat: str, head: Head, written: int) -> None:
         if not head.id:
@@ -58,7 +68,7 @@ class _Plan:
         self.chats.append(chat)
         self.deletes += [keys.under(f"log/{chat}/"), keys.under(f"derived/{chat}-")]
         self.counts += Erased(conversations=1)
-        self._remove(chat, Head(last=head.last, revision=head.revision + 1), written, self.log(chat), digests_after=0)
+        self._remove(chat, head, Head(last=head.last, revision=head.revision + 1), written, self.log(chat, head))
 
     def remove_notes(self, found: list[NoteRow]) -> None:
         self.ids += [note.id for note in found]
@@ -69,20 +79,28 @@ class _Plan:
     def notes(self, prefix: str = "") -> list[NoteRow]:
         return [decode(row, NoteRow) for row in self.shelf.scan(keys.under(f"note/{prefix}"))]
 
-    def _remove(self, chat: str, head: Head, written: int, records: list[Record], digests_after: int) -> None:
-        digests = keys.between("digest", chat, digests_after)
-        self.counts += Erased(entries=len(records), digests=sum(1 for _ in self.shelf.scan(digests)))
+    def _remove(self, chat: str, head: Head, left: Head, written: int, records: list[Record]) -> None:
+        digests = keys.between("digest", chat, left.digest)
+        summaries = sum(1 for _ in self.shelf.scan(digests)) if head.digest > left.digest else 0
+        self.counts += Erased(entries=len(records), digests=summaries)
         self.deletes.append(digests)
         self.expect[keys.head(chat)] = written
-        self.puts[keys.head(chat)] = encode(head)
-        self.puts |= {keys.erased(chat, record.follows, record.mark): b"" for record in records if record.mark}
+        self.puts[keys.head(chat)] = encode(left)
+        for place in (chat, keys.THREADS) if keys.is_thread_id(head.id) else (chat,):
+            self.puts |= {keys.erased(place, record.follows, record.mark): b"" for record in records if record.mark}
 
 
 def forget_entry(chat: Chat, seq: int) -> Erased:
+    """Erase the entry, and the copies of it that regenerating or retrying set aside, which no search would find."""
+
     def plan(it: _Plan) -> None:
         view, _ = chat.read()
         record = chat.record(seq)
-        it.remove_entries(chat.key, view.head, view.written, [record] if record and not record.erased else [])
+        if record is None or record.erased:
+            return
+        others = it.log(chat.key, view.head) if view.head.revision and record.mark else []
+        copies = [other for other in others if other.aside and other.mark == record.mark and other.seq != seq]
+        it.remove_entries(chat.key, view.head, view.written, [record, *copies])
 
     return _erase(chat.shelf, plan)
 
@@ -109,9 +127,8 @@ def erase_chat(chat: Chat) -> Erased:
 
 def erase_speaker(shelf: Shelf, speaker: str) -> Erased:
     def plan(it: _Plan) -> None:
-        for chat, (head, written) in shelf.heads().items():
-            it.remove_entries(chat, head, written, [record for record in it.log(chat) if record.speaker == speaker])
-            it.expect[keys.head(chat)] = written
+        for chat, (head, written) in it.every_head().items():
+            it.remove_entries(chat, head, written, [said for said in it.log(chat, head) if said.speaker == speaker])
         it.speaker = speaker_hash(speaker)
 
     return _erase(shelf, plan)
@@ -119,12 +136,11 @@ def erase_speaker(shelf: Shelf, speaker: str) -> Erased:
 
 def erase_shelf(shelf: Shelf) -> Erased:
     def plan(it: _Plan) -> None:
-        for chat, (head, written) in shelf.heads().items():
+        for chat, (head, written) in it.every_head().items():
             it.remove_chat(chat, head, written)
-            it.puts.setdefault(keys.head(chat), encode(head))
         it.remove_notes(it.notes())
         # By kind, which also takes what was written after it was counted.
-        kinds = ("head", "log", "digest", "note", "pinned", "derived", "replay", "erasure")
+        kinds = ("log", "digest", "note", "pinned", "derived", "replay", "erasure")
         it.deletes = [keys.under(f"{kind}/") for kind in kinds]
         it.ids, it.chats, it.everything = [], [], True
 
@@ -157,7 +173,7 @@ def _erase(shelf: Shelf, plan: Callable[[_Plan], None]) -> Erased:
         erasure = Erasure(frozenset(it.ids), frozenset(it.chats), it.everything, it.speaker)
         if erasure == Erasure():
             return it.counts
-        key, body = keys.erasure(epoch + 1), encode(erasure)
+        key, body = keys.erasure(epoch + 1), encode(replace(erasure, batch=os.urandom(8).hex()))
         commit = Commit(
             epoch=epoch,
             expect=it.expect,
