@@ -13,7 +13,8 @@ STREAM_CHUNKS = 2000
 def _answer(path, text):
     if "completions" in path:
         message = {"role": "assistant", "content": text}
-        return {"id": "c", "choices": [{"index": 0, "finish_reason": "stop", "message": message}]}
+        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
+        return {"id": "c", "object": "chat.completion", "model": "m", "choices": choices}
     if "responses" in path:
         content = [{"type": "output_text", "text": text, "annotations": []}]
         return {"id": "r", "output": [{"type": "message", "id": "m", "role": "assistant", "content": content}]}

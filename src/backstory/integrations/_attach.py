@@ -1,0 +1,56 @@
+"""What the integrations share: whose turn it is, and summaries by the framework's own model."""
+
+import contextvars
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from backstory.aio import AsyncMemory
+from backstory.clients.io import Io
+from backstory.compaction.summarizers import summary_prompt
+from backstory.errors import InvalidInput
+from backstory.memory import Memory
+from backstory.turn.scope import Origin, Scope
+
+Id = str | Callable[[Any], str | None] | None
+Ask = Callable[[Any, str, str], Any]  # (a model or its name, instructions, text) -> the answer, or an awaitable of it
+
+
+def blocking(memory: Memory | AsyncMemory) -> Memory:
+    handle = memory.sync if isinstance(memory, AsyncMemory) else memory
+    if not isinstance(handle, Memory):
+        raise InvalidInput(f"Expected a Memory or an AsyncMemory, not {type(memory).__name__}.")
+    return handle
+
+
+class Scopes:
+    """A user and a conversation, each fixed or a function of the framework's context for the run."""
+
+    def __init__(self, memory: Memory | AsyncMemory, user: Id, conversation: Id) -> None:
+        self._memory, self._ids = blocking(memory), (user, conversation)
+        self._memory._scope(*(None if callable(id) else id for id in self._ids))  # refuses a bad id early
+
+    def of(self, context: Any) -> Scope:
+        return self._memory._scope(*(id(context) if callable(id) else id for id in self._ids))
+
+
+@dataclass(frozen=True)
+class _FrameworkSummarizer:
+    model: str
+    ask: Callable[[str, str], Any]
+    io: Io
+
+    def summarize(self, previous: str | None, transcript: str, most_tokens: int) -> str:
+        call = partial(self.ask, *summary_prompt(previous, transcript, most_tokens))
+        # Frameworks keep the current run in context variables, and would stream the summary to that run's reader.
+        summary: str = contextvars.Context().run(self.io.call_from_thread, call)
+        return summary
+
+
+def origin(scope: Scope, framework: str, model: Any, model_name: str, ask: Ask, io: Io) -> Origin:
+    """Return where a framework's turn comes from. Summaries go to its model, or to the one that the Memory names."""
+    if isinstance(named := scope.engine.settings.summarize, str):
+        model = model_name = named
+    summarizer = None if model is None else _FrameworkSummarizer(model_name, partial(ask, model), io)
+    return Origin(endpoint=framework, loop_thread=io.loop_thread, summarizer=summarizer, framework=framework)

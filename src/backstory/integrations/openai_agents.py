@@ -1,0 +1,194 @@
+"""The OpenAI Agents SDK: `Runner.run(agent, text, session=BackstorySession(memory, user=..., conversation=...))`.
+
+The SDK stores a run's input before it calls the model, and each step's output after. So the session appends what it
+is given, and fits the conversation to the window whenever it is read for a prompt.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any, cast
+
+from backstory import limits
+from backstory.aio import AsyncMemory
+from backstory.clients.io import OnLoop
+from backstory.conversation import Conversation
+from backstory.errors import InvalidInput
+from backstory.formats import FORMATS
+from backstory.formats.base import Reply
+from backstory.integrations._attach import blocking, origin
+from backstory.integrations._extras import needs
+from backstory.memory import Memory
+from backstory.records import Entry, Json
+from backstory.turn.incoming import Incoming
+from backstory.turn.managed import ManagedTurn
+from backstory.turn.scope import Origin
+from backstory.user import User
+
+with needs("openai-agents"):
+    from agents import Agent, FunctionTool, Model, RunConfig, Runner, SessionSettings, TResponseInputItem
+    from agents.run_config import CallModelData, ModelInputData
+
+_WIRE = FORMATS["responses"]
+_UNSEEN_SHARE = 4  # a session sees neither the agent nor the run ahead, so this part of the window is left for them
+
+
+class BackstorySession:
+    """A `Session` that stays inside the window. Pass `run_config=session.run_config()` too, for recall and summaries.
+
+    `model` writes the summaries of runs that go without that.
+    """
+
+    def __init__(
+        self,
+        memory: Memory | AsyncMemory,
+        *,
+        user: str | None = None,
+        conversation: str,
+        model: str | Model | None = None,
+        session_settings: SessionSettings | None = None,
+    ) -> None:
+        self._scope = blocking(memory)._scope(user, conversation)
+        self._chat = Conversation(self._scope, conversation)
+        self.session_id, self.session_settings = conversation, session_settings
+        self._model = model
+        self._config: RunConfig | None = None  # set once the session has a way to show what it recalls
+        self._starting = False  # a run has read the history, and has not stored its input yet
+        self._begun: ManagedTurn | None = None  # a turn whose question the SDK is about to store
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """Return the history as a prompt has it; with a limit, the newest items as they were stored."""
+        if limit is None and self.session_settings is not None:
+            limit = self.session_settings.limit
+        self._starting = True
+        job = partial(self._history, self._origin(self._model)) if limit is None else partial(self._newest, limit)
+        return cast(list[TResponseInputItem], await self._scope.engine.workers.run(job))
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        self._starting = False
+        await self._scope.engine.workers.run(partial(self._add, items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        """Erase the newest item, and return it."""
+        return cast(TResponseInputItem | None, await self._scope.engine.workers.run(self._pop))
+
+    async def clear_session(self) -> None:
+        await self._scope.engine.workers.run(self._chat.erase)
+
+    def run_config(self, base: RunConfig | None = None) -> RunConfig:
+        """Return a copy of `base` under which each model call gets recall, and is fitted to the window."""
+        config = self._config = base or RunConfig()
+        return dataclasses.replace(config, call_model_input_filter=partial(self._filter, config))
+
+    async def _filter(self, config: RunConfig, data: CallModelData[Any]) -> ModelInputData:
+        agent, given = data.agent, data.model_data
+        tools = [[t.name, t.description, t.params_json_schema] for t in agent.tools if isinstance(t, FunctionTool)]
+        request: Json = {"instructions": given.instructions, "tools": tools}
+        if cap := agent.model_settings.resolve(config.model_settings).max_tokens:
+            request["max_output_tokens"] = cap
+        source = self._origin(self._model or config.model or agent.model or config.model_provider.get_model(None))
+        items = await self._scope.engine.workers.run(partial(self._input, given.input, request, source))
+        filtered = ModelInputData(cast(list[TResponseInputItem], items), given.instructions)
+        if config.call_model_input_filter is None:
+            return filtered
+        result = config.call_model_input_filter(dataclasses.replace(data, model_data=filtered))
+        return await result if inspect.isawaitable(result) else result
+
+    def _origin(self, model: str | Model | None) -> Origin:
+        name = str(getattr(model, "model", model))
+        return origin(self._scope, "openai-agents", model, name, self._ask, OnLoop(self._scope.engine.workers))
+
+    async def _ask(self, model: str | Model, instructions: str, text: str) -> str:
+        config = RunConfig(model=model, tracing_disabled=True)
+        if self._config:
+            config.model_provider = self._config.model_provider
+        agent: Agent[None] = Agent("Summarizer", instructions=instructions)
+        agent.model_settings.store = False
+        return str((await Runner.run(agent, text, run_config=config)).final_output)
+
+    def _prompt(self, new: list[Json], request: Json, source: Origin, *, keep: bool = False) -> list[Json]:
+        turn = ManagedTurn(self._scope, _WIRE, request | {"input": new}, source)
+        if keep:
+            self._begun = turn
+        else:
+            turn.settle()
+        prompt: list[Json] = limits.copy_of(turn.request["input"])
+        return prompt
+
+    def _history(self, source: Origin) -> list[Json]:
+        try:
+            items = self._prompt([], self._blind_request(), source)
+        except InvalidInput:
+            # The newest message alone is over the window. It is cut once a question follows it.
+            return self._prompt([{"role": "user", "content": " "}], self._blind_request(), source)[:-1]
+        # A prompt adds a type to assistant messages that a caller wrote without one.
+        if any(item.get("role") == "assistant" and "id" not in item for item in items):
+            untyped = [item for item in self._newest(len(items)) if "type" not in item]
+            typed = [{"type": "message"} | item for item in untyped]
+            items = [untyped[typed.index(item)] if item in typed else item for item in items]
+        return items
+
+    def _blind_request(self) -> Json:
+        return {"max_output_tokens": self._scope.context_tokens // _UNSEEN_SHARE}
+
+    def _input(self, given: Sequence[Any], request: Json, source: Origin) -> list[Json]:
+        """Return the conversation's prompt, unless the SDK was told to show the model something else."""
+        items = limits.plain_json(given)
+        unsaved = self._unsaved(items)
+        prompt = self._prompt(unsaved, request, source, keep=bool(unsaved))
+        ours, theirs = _identities(prompt), _identities(items)
+        if ours[-1:] == theirs[-1:] and set(ours) <= set(theirs):
+            return prompt
+        # A handoff's filter or a limit left something out. The question still gains what was recalled for it.
+        asked = next((item for item in reversed(prompt) if item.get("role") == "user"), None)
+        place = next((i for i in reversed(range(len(items))) if items[i].get("role") == "user"), None)
+        if asked and place is not None and _identities([asked]) == _identities([items[place]]):
+            items[place] = asked
+        return cast(list[Json], items)
+
+    def _unsaved(self, items: list[Json]) -> list[Json]:
+        """Return the questions that end the items but not the log. A streamed run stores them only after the filter."""
+        asked = _closing_questions(items) if self._starting else 0
+        return items[len(items) - asked + _closing_questions(self._newest(asked)) :] if asked else []
+
+    def _newest(self, limit: int) -> list[Json]:
+        items = [item for entry in self._chat.entries(limit=max(limit, 0)) for item in _items(entry)]
+        return items[max(len(items) - limit, 0) :]
+
+    def _add(self, items: Sequence[Any]) -> None:
+        begun, self._begun = self._begun, None
+        asked = _closing_questions(items) if self._config else 0
+        if len(items) > asked:
+            self._chat.append(items[: len(items) - asked], format="responses")
+        # A turn stores a question with references to what is recalled for it.
+        if begun and begun.body["input"] == items:
+            begun.finish(Reply([]))
+        elif asked:
+            self._chat.turn(items[-asked:], "responses").finish([])
+
+    def _pop(self) -> Json | None:
+        while newest := self._chat.entries(limit=1):
+            # Another caller may take the same item first.
+            if User(self._scope).forget(newest[0].id) and (items := _items(newest[0])):
+                return items[-1]
+        return None
+
+
+def _items(entry: Entry) -> list[Json]:
+    if entry.format == _WIRE.name:
+        return [entry.message]
+    reading = FORMATS[entry.format].read(entry.message)
+    return [_WIRE.write_result(result) for result in reading.results] or _WIRE.write(reading)
+
+
+def _closing_questions(items: Sequence[Any]) -> int:
+    return sum(1 for _ in takewhile(lambda item: _WIRE.read(item).role == "user", reversed(items)))
+
+
+def _identities(items: list[Json]) -> list[str]:
+    """Identify what was said and called. Results are left out, since a prompt may clip them or fill them in."""
+    incoming = Incoming(_WIRE, {"input": list(items)})
+    places = range(len(incoming.messages))
+    return [incoming.mark(i) for i in places if incoming.reading(i).role != "tool" and incoming.mark(i)]
