@@ -9,7 +9,7 @@ import lzma
 import statistics
 import time
 from collections import Counter
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 
 from backstory.testing import FakeProvider
@@ -30,7 +30,7 @@ def real_texts(path):
 
 
 def replay(name, texts, summary_seconds):
-    texts, events = list(islice(texts, 2 * TURNS)), Counter()
+    texts, events = list(islice(cycle(texts), 2 * TURNS)), Counter()
     fake = FakeProvider(*texts[1::2], context_tokens=WINDOW)
 
     def summarize(previous, transcript):
@@ -40,6 +40,7 @@ def replay(name, texts, summary_seconds):
     settings = {"recall": True, "context_tokens": WINDOW, "summarize": summarize}
     with fresh(**settings, on_event=lambda event: events.update([event.kind])) as memory:
         client = memory.wrap(fake.openai(), user="u", conversation="c")
+        ask(FakeProvider().openai(), "chat")  # the SDK's first call imports much of it
         memory.flush()
         times = [
             milliseconds(lambda: client.chat.completions.create(model="m", messages=[message]))  # noqa: B023

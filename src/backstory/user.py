@@ -13,10 +13,9 @@ from backstory.ledger.rows import NoteRow
 from backstory.ledger.shelf import Shelf
 from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
-from backstory.recall.service import Place
+from backstory.recall.service import Allowance, Place
 from backstory.recall.source import Query
 from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
-from backstory.turn.budget import recall_share
 from backstory.turn.scope import Origin, Scope
 
 
@@ -97,7 +96,7 @@ class User:
         except StoreError as error:
             engine.events.degraded("recall", error, self.id)
             return Recall("", [], "failed")
-        budget = recall_share(self._scope.context_tokens, engine.settings.recall_tokens)
+        budget = Allowance(self._scope.recall_tokens)
         places = [Place(self._shelf, snapshot.version)]
         return engine.recaller.recall(places, asked, budget, notes.live(snapshot.spans[0])).public()
 

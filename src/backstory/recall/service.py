@@ -43,6 +43,11 @@ class Place(NamedTuple):
     version: int | None = None
 
 
+class Allowance(NamedTuple):
+    tokens: int
+    least_score: float = 0.0
+
+
 class Found(NamedTuple):
     matches: list[Match]
     quotes: tuple[Quote, ...]
@@ -73,11 +78,12 @@ class Recaller:
 
             return search(indexes, encoded, limit)
 
-    def recall(self, places: Sequence[Place], query: Query, budget: int, pinned: Sequence[NoteRow]) -> Found:
+    def recall(self, places: Sequence[Place], query: Query, allowance: Allowance, pinned: Sequence[NoteRow]) -> Found:
         """Return the pinned notes that the prompt lacks, and the best of the rest within the budget."""
         missing = (feed.of_note(note) for note in pinned if note.id not in query.exclude)
         matches = [Match(source, 0, len(source.text), 1.0, "pinned") for source in missing]
         owners: dict[str, str] = {}
+        budget = allowance.tokens
         status: Literal["nothing", "skipped", "failed"] = "skipped"
         if query.text.strip() and not is_small_talk(query.text, self._language):
             if matches:
@@ -85,7 +91,7 @@ class Recaller:
                 budget -= tokens.estimate(block.render(matches))
             chosen = self._guarded(places[0].shelf, partial(self._choose, places, query, budget, owners))
             status = "failed" if chosen is None else "nothing"
-            matches += chosen or ()
+            matches += (match for match in chosen or () if match.score >= allowance.least_score)
         quotes = tuple(
             Quote(m.source.id, m.start, m.end, round(m.score, 2), owners.get(m.source.id, "")) for m in matches
         )

@@ -16,7 +16,7 @@ from backstory.ledger.log import Append, Appended, Line
 from backstory.ledger.rows import NoteRow, Record, encode
 from backstory.ledger.shelf import Chat, View
 from backstory.limits import copy_of
-from backstory.recall.service import NOTHING, Found, Place
+from backstory.recall.service import NOTHING, Allowance, Found, Place
 from backstory.recall.source import Query
 from backstory.records import Entry, Json
 from backstory.tracing import span
@@ -53,13 +53,19 @@ class Turn(ABC):
         self.request = self.body | {self.wire.messages_field: self.incoming.instructions + messages}
 
     def _recall(
-        self, places: Sequence[Place], text: str, previous: str, shown: Set[str], budget: int, pinned: Sequence[NoteRow]
+        self,
+        places: Sequence[Place],
+        text: str,
+        previous: str,
+        shown: Set[str],
+        allowance: Allowance,
+        pinned: Sequence[NoteRow],
     ) -> Found:
         scope = self.scope
         if scope.engine.recaller is None:
             return NOTHING
         query = Query(text=text, now=time.time(), previous=previous, exclude=shown, speaker=scope.speaker)
-        found = scope.engine.recaller.recall(places, query, budget, pinned)
+        found = scope.engine.recaller.recall(places, query, allowance, pinned)
         if found.matches and scope.engine.events.listener:
             recall = found.public()
             scope.engine.events.emit(Recalled(scope.user, scope.conversation, recall.text, recall.hits))
@@ -86,7 +92,7 @@ class Turn(ABC):
     def _append(self, chat: Chat, request: Append, view: View) -> tuple[Appended, list[Entry]]:
         scope, events = self.scope, self.scope.engine.events
         if scope.also and request.lines:
-            log.check_sources([*scope.also, chat.shelf], request.quoted)
+            log.check_quoted(chat, request, view, scope.also)
         appended = log.append(chat, request, view) if request.lines else Appended([], view)
         if request.lines and not appended.lines:
             events.degraded("saving", "the conversation was erased during the turn", scope.user, scope.conversation)

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from backstory.compaction.windows import Window
 from backstory.formats.refusals import Overflow
 from backstory.ledger.rows import Usage
+from backstory.recall.service import Allowance
 
 _COMPACT_AT = 0.8
 _MARGIN = 0.93  # for the estimate's error
 _MOST_DEFAULT_REPLY = 4096
 _SMOOTHING = 300  # keeps a chat template's fixed tokens from skewing the scale of a short prompt
 _LEAST_WINDOW = 256
+_LEAST_BLOCK = 120
+_SURE = 0.4  # a hit with this score is recalled however much has been already
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,19 @@ class Budget:
 
 
 def recall_share(limit: int, recall_tokens: int) -> int:
-    return min(recall_tokens, max(limit // 16, min(limit // 5, 120)))
+    return min(recall_tokens, max(limit // 16, min(limit // 5, _LEAST_BLOCK)))
+
+
+def paced(share: int, limit: int, questions: int, spent: int) -> Allowance:
+    """Return what recall may add to a prompt in which it has `spent` tokens on earlier questions.
+
+    Blocks are replayed, so in a small window a full one on each turn would force a cut every few turns. Recall earns
+    a little room with each question; while it is short of room, it brings only what it is surer of.
+    """
+    credit = limit // 16 + questions * limit // 160 - spent
+    if credit >= share:
+        return Allowance(share)
+    return Allowance(min(max(credit, _LEAST_BLOCK), share), _SURE * min(1 - credit / (share or 1), 1))
 
 
 def scale_of(usage: Usage | None, model: str) -> float:

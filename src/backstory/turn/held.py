@@ -3,11 +3,11 @@
 from backstory.formats.base import Format, Reply
 from backstory.ledger.log import Append
 from backstory.recall import block
+from backstory.recall.service import Allowance
 from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn import tail as tails
 from backstory.turn.base import Turn, newest_question, with_quotes
-from backstory.turn.budget import recall_share
 from backstory.turn.reconcile import reconcile
 from backstory.turn.scope import Origin, Scope
 
@@ -23,7 +23,7 @@ class HeldTurn(Turn):
         messages = list(self.incoming.messages)
         if (place := newest_question(self._asked)) is not None:
             shown = {source_id for step in loaded.tail.steps for source_id in step.ids}
-            budget = recall_share(scope.context_tokens, scope.engine.settings.recall_tokens)
+            budget = Allowance(scope.recall_tokens)
             text = self._asked[place].reading.content.text
             self.found = self._recall(loaded.places, text, loaded.tail.last_turn(), shown, budget, loaded.pinned)
             self._asked = with_quotes(self._asked, place, self.found)

@@ -16,14 +16,14 @@ from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn import tail as tails
 from backstory.turn.base import Turn, newest_question, with_quotes
-from backstory.turn.budget import Budget, learn_from_overflow, observe, recall_share, scale_of
+from backstory.turn.budget import Budget, learn_from_overflow, observe, paced, recall_share, scale_of
 from backstory.turn.compacting import compact_if_due
 from backstory.turn.prompt import Prompt, fit, summary_text
 from backstory.turn.reconcile import reconcile
 from backstory.turn.scope import Origin, Scope
 from backstory.turn.step import Step, Style
 
-_KEPT_BY_TRIM = 0.4  # of the room: a big step, so that the next turns extend this prompt
+_KEPT_BY_TRIM = 0.3  # of the room: a big step, so that the next turns extend this prompt
 
 
 class ManagedTurn(Turn):
@@ -77,7 +77,8 @@ class ManagedTurn(Turn):
         asks = newest_question(numbered) is not None and scope.engine.recaller is not None
         share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
         fresh = sum(step.last_seq > last for step in steps[-len(numbered) :]) if numbered else 0
-        self._prompt = fit(whole, budget.room - share, keep_tokens, fresh)
+        reserved = paced(share, budget.limit, whole.sum.questions, whole.sum.recalled).tokens
+        self._prompt = fit(whole, budget.room - reserved, keep_tokens, fresh)
         size = self._prompt.size()
         needed = int((size + budget.fixed) * min(budget.scale, 1))
         if needed > scope.context_tokens:
@@ -88,7 +89,7 @@ class ManagedTurn(Turn):
         self._attach_recall(min(share, budget.room - size))
         self._assemble()
 
-    def _attach_recall(self, budget: int) -> None:
+    def _attach_recall(self, share: int) -> None:
         prompt, scope, pinned = self._prompt, self.scope, self._loaded.pinned
         self.found, self._amended = NOTHING, list[Record]()
         # All that an anonymous caller has is this conversation, so there is nothing to find until it is cut.
@@ -107,8 +108,9 @@ class ManagedTurn(Turn):
             if not (prompt.start and pinned):
                 return
         text = reading.content.text if is_new else ""
+        allowance = paced(share, self._budget.limit, prompt.sum.questions, prompt.sum.recalled)
         excluded = {*prompt.sum.ids, *self._tail.leaving}
-        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), excluded, budget, pinned)
+        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), excluded, allowance, pinned)
         if not self.found.matches:
             return
         if not is_new:

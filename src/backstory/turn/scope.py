@@ -9,6 +9,7 @@ from backstory.errors import InvalidInput
 from backstory.formats.reading import fingerprint
 from backstory.ledger.shelf import Namespace, Shelf
 from backstory.records import Json
+from backstory.turn.budget import recall_share
 from backstory.turn.engine import Engine
 
 
@@ -46,6 +47,10 @@ class Scope:
             speaker=limits.optional_text(speaker, "speaker"),
             also=tuple(others.values()),
         )
+
+    @property
+    def recall_tokens(self) -> int:
+        return recall_share(self.context_tokens, self.engine.settings.recall_tokens)
 
     @property
     def passes_through(self) -> bool:

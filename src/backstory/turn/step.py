@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from backstory import tokens
 from backstory.formats import FORMATS
 from backstory.formats.anthropic_prefix import has_thinking
 from backstory.formats.reading import Reading
@@ -31,6 +32,7 @@ class Rendered(NamedTuple):
     style: Style
     messages: list[Json]
     tokens: int
+    recalled: int  # the tokens of its block
     at_least: int
     opaque: bool  # it has images or thinking, whose size is a guess
     thinking: bool
@@ -62,16 +64,18 @@ class Step:
         wire, leader = FORMATS[style.format], self.lines[0].record
         step = [self._said(line, style) for line in self.lines]
         messages = repair(wire, step, result_tokens=style.result_tokens, stateless=style.stateless)
+        recalled = block.render(self.quoted)
         if self.is_question and messages:
             if leader.speaker:
                 messages[0] = wire.attributed(messages[0], leader.speaker)
-            if self.quoted:
-                messages[0] = wire.prefixed(messages[0], block.render(self.quoted) + "\n\n")
+            if recalled:
+                messages[0] = wire.prefixed(messages[0], recalled + "\n\n")
         readings = [wire.read(message) for message in messages]
         return Rendered(
             style,
             messages,
             sum(reading.estimate() for reading in readings),
+            tokens.estimate(recalled) if recalled else 0,
             sum(reading.at_least() for reading in readings),
             any(map(_is_opaque, readings)),
             any(map(has_thinking, messages)),

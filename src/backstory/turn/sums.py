@@ -15,12 +15,14 @@ class Sum(NamedTuple):
     ids: list[str]  # of the entries and of what they quote
     quoted: list[str]
     tokens: int = 0
+    recalled: int = 0
     at_least: int = 0
+    questions: int = 0
     opaque: bool = False
     thinking: bool = False
 
     def plus(self, more: list[Step]) -> "Sum":
-        style, steps, messages, ids, quoted, tokens, at_least, opaque, thinking = self
+        style, steps, messages, ids, quoted, tokens, recalled, at_least, questions, opaque, thinking = self
         messages, ids, quoted = list(messages), list(ids), list(quoted)
         for step in more:
             rendered = step.render(style)
@@ -28,8 +30,9 @@ class Sum(NamedTuple):
             ids += step.ids
             quoted += step.ids[len(step.lines) :]
             tokens, at_least = tokens + rendered.tokens, at_least + rendered.at_least
+            recalled, questions = recalled + rendered.recalled, questions + step.is_question
             opaque, thinking = opaque or rendered.opaque, thinking or rendered.thinking
-        return Sum(style, steps + more, messages, ids, quoted, tokens, at_least, opaque, thinking)
+        return Sum(style, steps + more, messages, ids, quoted, tokens, recalled, at_least, questions, opaque, thinking)
 
 
 class Sums:

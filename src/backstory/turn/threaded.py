@@ -15,12 +15,11 @@ from backstory.ledger.log import Append
 from backstory.ledger.rows import Head, Quote, Thread, decode, encode
 from backstory.ledger.shelf import Chat, View
 from backstory.recall import block, feed
-from backstory.recall.service import Place
+from backstory.recall.service import Allowance, Place
 from backstory.recall.source import Match
 from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn.base import Turn, newest_question, with_quotes
-from backstory.turn.budget import recall_share
 from backstory.turn.reconcile import following, withhold_erased
 from backstory.turn.scope import Origin, Scope
 
@@ -78,7 +77,7 @@ class ThreadedTurn(Turn):
         shown = {match.source.id for match in resolved.values()} | self._stored_ids(marks)
         places = [Place(self._shelf, snapshot.version), *map(Place, scope.also)]
         previous = "\n".join(incoming.reading(i).content.text for i in range(max(self._start - 2, 0), self._start))
-        budget = recall_share(scope.context_tokens, scope.engine.settings.recall_tokens)
+        budget = Allowance(scope.recall_tokens)
         text = self._asked[place].reading.content.text
         self.found = self._recall(places, text, previous, shown, budget, notes.live(snapshot.spans[0]))
         self._asked = with_quotes(self._asked, place, self.found)
