@@ -51,6 +51,9 @@ class Conversation:
         if not request.lines and (after is None or not view.head.id):
             return []
         entries = [line.record.entry(self._chat.key) for line in log.append(self._chat, request, view).lines]
+        if request.lines and not entries:
+            engine.events.degraded("saving", "the conversation was erased meanwhile", self._scope.user, self.id)
+            return []
         engine.events.emit(Saved(self._scope.user, self.id, entries))
         if self._scope.user is not None:
             engine.index(self._chat.shelf)

@@ -14,7 +14,9 @@ from backstory.formats.reading import MARK_LENGTH, Reading, fingerprint
 from backstory.ledger import digests, keys
 from backstory.ledger.branches import plan_move
 from backstory.ledger.rows import Erasure, Exchange, Head, Record, Spoken, Usage, decode, encode, trail_of
-from backstory.ledger.shelf import Chat, Retries, View
+from backstory.ledger.shelf import Chat, Retries, Shelf, View
+
+_OVERTAKEN = "Something that this turn had read was erased meanwhile, so it was not saved. Send it again."
 
 
 class Line(NamedTuple):
@@ -108,7 +110,7 @@ def extend(
     for record, reading in drafts:
         seq += 1
         question = seq if reading.role == "user" else question
-        follows, trail = trail[-MARK_LENGTH:], trail_of(trail + record.mark)
+        follows, trail = record.follows or trail[-MARK_LENGTH:], trail_of(trail + record.mark)
         record = replace(record, seq=seq, parent=parent, question=question, batch=batch, follows=follows)
         puts[keys.numbered("log", chat.key, seq)] = encode(record.tombstone() if record.erased else record)
         if reading.role == "assistant" and record.mark:
@@ -118,6 +120,16 @@ def extend(
         parent = seq
     updated = max([head.updated, *(line.record.at for line in lines)])
     return replace(head, id=chat.id, last=seq, tip=parent, question=question, trail=trail, updated=updated), lines
+
+
+def check_quoted(chat: Chat, request: Append, began: View, also: Sequence[Shelf]) -> None:
+    """Raise `Conflict` if something quoted from other shelves is gone, since a commit can guard only its own."""
+    missing = set(map(keys.source, request.quoted))
+    for shelf in (*also, chat.shelf):
+        rows = shelf.read(list(missing)).rows.values() if missing else ()
+        missing -= {row[0] for row in rows if row[0].startswith("note/") or not decode(row, Record).erased}
+    if missing and not _erased_meanwhile(chat, request, began):
+        raise Conflict(_OVERTAKEN)
 
 
 def speaker_hash(speaker: str) -> str:
@@ -130,7 +142,7 @@ def _erased_meanwhile(chat: Chat, request: Append, began: View) -> bool:
     if any(erasure.empties(chat.key) for erasure in erasures):
         return True
     if any(_touches(erasure, chat, request) for erasure in erasures):
-        raise Conflict("Something that this turn had read was erased meanwhile, so it was not saved. Send it again.")
+        raise Conflict(_OVERTAKEN)
     return False
 
 

@@ -106,7 +106,7 @@ class Chat:
             claim=self.key if first else None,
             label=self.shelf.label if first else None,
             deletes=deletes,
-            puts={keys.head(self.key): encode(head), **puts},
+            puts={keys.head(self.key): encode(head), **puts, **({keys.OPENED: b""} if first else {})},
             withdraws=withdraws,
             durable=durable,
         )
