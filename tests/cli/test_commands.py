@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from apps import assistant, texts, user
 from exports import as_json, as_zip, chatgpt
+from servers import free_port
 
 from backstory import Memory
 
@@ -153,7 +154,8 @@ def test_doctor_fails_on_a_bad_store(run, tmp_path):
 
 
 def test_without_the_encoder_or_a_network_keywords_serve_and_doctor_says_so(tmp_path):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "BACKSTORY_EMBEDDER": "default"}
+    hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_CACHE": str(tmp_path)}
+    offline = os.environ | hub | {"BACKSTORY_EMBEDDER": "default"}
 
     def run(*arguments, stdin=""):
         command = [sys.executable, "-m", "backstory", *arguments]

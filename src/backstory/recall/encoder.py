@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,7 @@ class Encoder:
             tokenizer.no_padding()
             tokenizer.no_truncation()
         self._tokenizer = tokenizer
+        self.embed(["ready"])  # a model that wants other inputs fails here, and not in a search
         return True
 
     def embed(self, texts: Sequence[str]) -> list["Floats"]:
@@ -84,12 +86,14 @@ class Encoder:
         if self._repo is None:
             return str(self._folder / name) if (self._folder / name).is_file() else None
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+        from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
         if not download:
             cached = try_to_load_from_cache(self._repo, name, revision=self._revision)
             return cached if isinstance(cached, str) else None
+        with suppress(HfHubHTTPError):  # with no network this raises at once, where a download retries for 23 s
+            get_hf_file_metadata(hf_hub_url(self._repo, name, revision=self._revision))
         try:
             return hf_hub_download(self._repo, name, revision=self._revision)
         except RemoteEntryNotFoundError:
