@@ -1,5 +1,6 @@
 import pytest
 from apps import FORMATS, App, Wrapped, WrappedAsync
+from proxied import Proxied
 
 from backstory import Memory
 from backstory.testing import FakeProvider
@@ -39,7 +40,7 @@ def format(request):
     return request.param
 
 
-@pytest.fixture(params=[Wrapped, WrappedAsync], ids=["sync", "async"])
+@pytest.fixture(params=[Wrapped, WrappedAsync, Proxied], ids=["sync", "async", "proxy"])
 def route(request, fake):
     route = request.param(fake)
     yield route

@@ -1,0 +1,195 @@
+"""A user's conversations, notes, search, recall, erasure and export. Each call does what the library's method does."""
+
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Depends, Query, Request
+from fastapi.responses import FileResponse
+from pydantic import AwareDatetime, BaseModel, Field
+
+from backstory.errors import InvalidInput
+from backstory.records import ConversationInfo, Entry, Erased, FormatName, History, Hit, Json, Note, Recall
+from backstory.server import views
+from backstory.server.endpoints import FAILURE, ByCaller, InConversation, InNamespace, OfUser, endpoint, router
+from backstory.server.faults import Fault
+
+PAGE = 1000
+
+Limit = Annotated[int, Query(ge=1, le=PAGE)]
+Before = Annotated[int | None, Query(ge=0, description="Only entries before this seq.")]
+Moment = AwareDatetime | None
+
+
+class Identity(msgspec.Struct):
+    """What the caller may reach. `user` serves the requests that name none."""
+
+    key: str | None
+    namespace: list[str]
+    user: str | None
+    bound_to_user: bool
+
+
+class _Body(BaseModel, extra="forbid"):
+    pass
+
+
+class NewEntries(_Body):
+    messages: list[dict[str, Any]]
+    format: FormatName = "chat"
+    at: Moment = None
+    speaker: str | None = None
+    after: int | None = None
+    expect: int | None = None
+
+
+class Changes(_Body):
+    title: str | None = None
+    metadata: Json | None = None
+
+
+class NewNote(_Body):
+    text: str
+    tags: list[str] = []
+    key: str | None = None
+    pinned: bool = False
+    at: Moment = None
+    expires: Moment = None
+
+
+class Search(_Body):
+    query: str
+    limit: int = Field(10, ge=1, le=PAGE)
+    now: Moment = None
+    since: Moment = None
+    until: Moment = None
+    tags: list[str] = []
+
+
+class Question(_Body):
+    message: str
+    now: Moment = None
+
+
+@endpoint("GET", "/me")
+def me(caller: ByCaller) -> Identity:
+    key = caller.key
+    return Identity(key.id if key else None, caller.namespace(), caller.user(None), bool(key and key.user))
+
+
+@endpoint("GET", "/users")
+def list_users(
+    caller: ByCaller, memory: InNamespace, contains: str = "", after: str = "", limit: Limit = 100
+) -> list[str]:
+    """Ids in order. For the next page, pass the last one as `after`."""
+    users = [caller.key.user] if caller.key and caller.key.user else memory.users()
+    return list(islice((user for user in users if user > after and contains.casefold() in user.casefold()), limit))
+
+
+@endpoint("DELETE", "/user")
+def erase_user(request: Request, user: OfUser, speaker: str | None = None) -> Erased:
+    """Erase all that the user has, or what one speaker said. `user` has no default here."""
+    if "user" not in request.query_params:
+        raise InvalidInput("Name the user to erase, with `user`.")
+    return user.erase(speaker=speaker)
+
+
+@endpoint("GET", "/conversations")
+def list_conversations(user: OfUser, limit: Limit = 50, before: str | None = None) -> list[ConversationInfo]:
+    """Newest first. For the next page, pass the last id as `before`."""
+    return user.conversations(limit=limit, before=before)
+
+
+@endpoint("GET", "/conversation")
+def load_conversation(chat: InConversation, limit: Limit = PAGE) -> History:
+    """The newest summary and the entries after it."""
+    return chat.load(limit)
+
+
+@endpoint("PATCH", "/conversation")
+def update_conversation(chat: InConversation, changes: Changes) -> None:
+    chat.update(**dict(changes))
+
+
+@endpoint("DELETE", "/conversation")
+def erase_conversation(chat: InConversation) -> Erased:
+    return chat.erase()
+
+
+@endpoint("GET", "/entries")
+def list_entries(chat: InConversation, limit: Limit = 100, before: Before = None) -> list[Entry]:
+    """The newest entries, oldest first, summarised or not."""
+    return chat.entries(limit=limit, before=before)
+
+
+@endpoint("POST", "/entries")
+def append_entries(chat: InConversation, new: NewEntries) -> list[Entry]:
+    return chat.append(**dict(new))
+
+
+@endpoint("GET", "/notes")
+def list_notes(user: OfUser) -> list[Note]:
+    return user.notes()
+
+
+@endpoint("POST", "/notes")
+def remember(user: OfUser, note: NewNote) -> Note:
+    return user.remember(**dict(note))
+
+
+@endpoint("POST", "/search")
+def search(user: OfUser, search: Search) -> list[Hit]:
+    return user.search(**dict(search))
+
+
+@endpoint("POST", "/recall")
+def recall(user: OfUser, question: Question) -> Recall:
+    """What a turn with this message would inject."""
+    return user.recall(**dict(question))
+
+
+@endpoint("DELETE", "/memories/{id}")
+def forget(user: OfUser, id: str) -> Erased:
+    """Erase one entry or note."""
+    if erased := user.forget(id):
+        return erased
+    raise Fault(404, "not_found", "This user has no entry or note with that id.")
+
+
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="backstory-") as folder:
+        yield Path(folder, "backstory.jsonl")
+
+
+@router.get(
+    "/export",
+    response_class=FileResponse,
+    responses={200: {"content": {"application/x-ndjson": {}}}, "default": FAILURE},
+)
+def export(user: OfUser, file: Annotated[Path, Depends(_scratch_file)]) -> FileResponse:
+    """All that the user has, as the file that `backstory import` reads."""
+    user.export(file)
+    return FileResponse(file, media_type="application/x-ndjson", filename=file.name)
+
+
+@endpoint("GET", "/inspect/conversations")
+def preview_conversations(user: OfUser, limit: Limit = 50, before: str | None = None) -> list[views.Preview]:
+    """The list of conversations, with each one's opening words."""
+    return [views.preview(user, info) for info in user.conversations(limit=limit, before=before)]
+
+
+@endpoint("GET", "/inspect/transcript")
+def read_transcript(chat: InConversation, limit: Limit = 100, before: Before = None) -> views.Transcript:
+    """Entries in one shape for all formats, also those set aside, with the watermarks and the budget."""
+    return views.transcript(chat, limit, before)
+
+
+@endpoint("GET", "/inspect/why")
+def explain_entry(chat: InConversation, seq: Annotated[int, Query(ge=1, lt=10**10)]) -> views.Explanation:
+    """What was recalled into the turn that this entry is part of."""
+    if explanation := views.explain(chat, seq):
+        return explanation
+    raise Fault(404, "not_found", "This conversation has no entry with that seq.")

@@ -1,0 +1,132 @@
+"""Everything under /v1. A call to a model is a turn, driven by the same code as `wrap`; the rest passes through."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+import httpx2
+import msgspec
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.types import Receive, Send
+
+from backstory.clients.exchange import THREAD_REFUSAL, begin, exchange
+from backstory.clients.io import OnLoop
+from backstory.clients.relay import Answer
+from backstory.formats import FORMATS
+from backstory.formats.base import Format
+from backstory.records import Json
+from backstory.server.access import Caller
+from backstory.server.faults import Fault, fault_of
+from backstory.server.reading import Asked, json_object
+from backstory.server.upstream import Headers, Upstream, returned_headers
+from backstory.turn.scope import Scope
+
+WIRES = {f"/v1{wire.path}": wire for wire in FORMATS.values()}
+
+_TIMEOUT = httpx2.Timeout(600, connect=10)  # as long as the SDKs wait
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50)
+
+
+def speaks_anthropic(request: Request) -> bool:
+    return request.scope["path"].startswith("/v1/messages") or "anthropic-version" in request.headers
+
+
+class Proxy:
+    def __init__(self, upstream: Upstream | None, anthropic_upstream: Upstream | None) -> None:
+        self._upstream, self._anthropic_upstream = upstream, anthropic_upstream or upstream
+        self._client = httpx2.AsyncClient(timeout=_TIMEOUT, limits=_LIMITS)
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def handle(self, request: Request, caller: Caller, asked: Asked, body: bytes, send: Send) -> None:
+        path, anthropic = request.scope["path"], speaks_anthropic(request)
+        upstream = self._anthropic_upstream if anthropic else self._upstream
+        if upstream is None:
+            raise Fault(404, "no_upstream", "This server has no provider to call. Start it with --upstream BASE_URL.")
+        if caller.key:
+            upstream.check_shared(request.method, path.removeprefix("/v1"))
+        url, headers = upstream.address(request), upstream.headers(request, anthropic)
+        wire = WIRES.get(path) if request.method == "POST" else None
+        scope = _scope(caller, asked)
+        if wire is None or scope.passes_through:
+            job = self._pass_on(httpx2.Request(request.method, url, headers=headers, content=body), send)
+        elif (fields := json_object(body)).get("thread") and wire.name == "anthropic":
+            job = JSONResponse(THREAD_REFUSAL, 400)(request.scope, request.receive, send)
+        else:
+            job = self._take_turn(scope, wire, fields, upstream, url, headers, send)
+        await _while_connected(job, request.receive)
+
+    async def _pass_on(self, request: httpx2.Request, send: Send) -> None:
+        async with aclosing(await self._client.send(request, stream=True)) as response:
+            await _forward(response, send)
+        await send({"type": "http.response.body"})
+
+    async def _take_turn(
+        self, scope: Scope, wire: Format, body: Json, upstream: Upstream, url: httpx2.URL, raw: Headers, send: Send
+    ) -> None:
+        headers, io = httpx2.Headers(raw, encoding="latin-1"), OnLoop(scope.engine.workers)
+        headers["content-type"] = "application/json"
+
+        async def ask(fitted: Json) -> Answer:
+            return Answer(await self._client.send(_post(url, fitted, headers), stream=True))
+
+        turn = await begin(scope, wire, body, headers, upstream.base, partial(self._summarize, url), io)
+        response = (await exchange(turn, ask, io)).response
+        if not (response.is_success and body.get("stream")):
+            length = (b"content-length", b"%d" % len(response.content))
+            await _start(response, send, length)
+            await send({"type": "http.response.body", "body": response.content})
+            return
+        ending = b""
+        try:
+            async with aclosing(response):
+                await _forward(response, send)
+        except Exception as error:
+            ending = fault_of(error).event(wire.name)
+        await send({"type": "http.response.body", "body": ending})
+
+    async def _summarize(self, url: httpx2.URL, body: Json, headers: Json) -> Any:
+        response = await self._client.send(_post(url, body, httpx2.Headers(headers, encoding="latin-1")))
+        if not response.is_success:  # the compactor reads an overflow in the error's text
+            raise httpx2.HTTPStatusError(response.text, request=response.request, response=response)
+        return response.json()
+
+
+def _scope(caller: Caller, asked: Asked) -> Scope:
+    memory = caller.memory([] if asked.namespace is None else [asked.namespace])
+    return memory._scope(caller.user(asked.user), asked.conversation).with_options(
+        save=asked.save, after=asked.after, speaker=asked.speaker, context_tokens=asked.context_tokens
+    )
+
+
+def _post(url: httpx2.URL, body: Json, headers: httpx2.Headers) -> httpx2.Request:
+    return httpx2.Request("POST", url, headers=headers, content=msgspec.json.encode(body))
+
+
+async def _start(response: httpx2.Response, send: Send, *more: tuple[bytes, bytes]) -> None:
+    headers = [*returned_headers(response), *more]
+    await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+
+
+async def _forward(response: httpx2.Response, send: Send) -> None:
+    await _start(response, send, (b"x-accel-buffering", b"no"))  # or nginx would hold a stream back
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+
+async def _while_connected(job: Coroutine[Any, Any, None], receive: Receive) -> None:
+    """Run the job, and cancel it if the client leaves. Once the body is read, that is all `receive` can tell."""
+    working, left = asyncio.create_task(job), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, left], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        left.cancel()
+        if working.cancel():
+            await asyncio.wait([working])  # it records what had come of a stream
+    if not working.cancelled():
+        working.result()

@@ -1,0 +1,179 @@
+"""What the inspector shows and the public API does not: recalled quotes, entries set aside, watermarks, the budget.
+
+Nothing here writes, and each figure comes from the code that builds prompts.
+"""
+
+from datetime import datetime
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from backstory import tokens
+from backstory.conversation import Conversation
+from backstory.formats.reading import Call, Role
+from backstory.ledger import digests, keys
+from backstory.ledger.branches import widest_digest
+from backstory.ledger.rows import Record, moment
+from backstory.ledger.shelf import Chat
+from backstory.recall import block, feed
+from backstory.recall.source import Match, Query
+from backstory.records import ConversationInfo, Digest, Hit
+from backstory.turn import tail as tails
+from backstory.turn.budget import Budget, scale_of
+from backstory.turn.prompt import Prompt, summary_text
+from backstory.turn.step import Style
+from backstory.user import User
+
+_SHOWN_CHARACTERS = 20_000
+_PREVIEW_CHARACTERS = 120
+_EARLIER_ENTRIES = 200
+_SEARCH_DEPTH = 50
+
+
+class Preview(Struct):
+    id: str
+    title: str | None
+    updated_at: datetime
+    opening: str
+
+
+class Line(Struct):
+    """An entry as a reader sees it. `recalled` counts what was attached to the question that it is or answers."""
+
+    id: str
+    seq: int
+    role: Role
+    text: str
+    calls: list[Call]
+    at: datetime
+    speaker: str | None
+    interrupted: bool
+    aside: bool
+    recalled: int
+
+
+class Spending(Struct):
+    """How the next prompt would spend its window, in estimated tokens, before its own message and recall."""
+
+    limit: int
+    model: str | None
+    instructions: int
+    summary: int
+    messages: int
+    tools: int
+    recall: int
+    reply: int
+
+
+class Transcript(Struct):
+    title: str | None
+    lines: list[Line]
+    more: bool
+    digest: Digest | None
+    trimmed_through: int
+    spending: Spending
+
+
+class Explanation(Struct):
+    """A hit's `score` is the one it had then. Its `why` comes from searching again, and is empty if that misses it."""
+
+    question: Line | None
+    hits: list[Hit]
+    block: str
+    gone: int  # quotes whose source is erased, superseded, expired or another user's
+    earlier: list[Hit]  # recalled into the turns before it, since the summary before it
+
+
+def preview(user: User, info: ConversationInfo) -> Preview:
+    records = islice(user.conversation(info.id)._chat.records(first=4), 4)
+    opening = next((record.read().described() for record in records if record.live), "")
+    return Preview(info.id, info.title, info.updated_at, opening[:_PREVIEW_CHARACTERS])
+
+
+def transcript(conversation: Conversation, limit: int, before: int | None) -> Transcript:
+    chat = conversation._chat
+    view, digest = digests.read(chat)
+    through = view.head.last if before is None else min(view.head.last, max(before - 1, 0))
+    kept = (record for record in chat.records(through=through, reverse=True) if not record.erased)
+    records = list(islice(kept, limit + 1))
+    quoted = {record.seq: len(record.quotes) for record in records}
+    for seq in {record.question for record in records} - quoted.keys():
+        quoted[seq] = len(asked.quotes) if (asked := chat.record(seq)) else 0
+    lines = [_line(chat, record, quoted[record.question]) for record in reversed(records[:limit])]
+    return Transcript(view.head.title, lines, len(records) > limit, digest, view.head.trim, _spending(conversation))
+
+
+def explain(conversation: Conversation, seq: int) -> Explanation | None:
+    chat = conversation._chat
+    chat.read()  # refuses another caller's conversation
+    entry = chat.record(seq)
+    if entry is None or entry.erased:
+        return None
+    asked = chat.record(entry.question)
+    if asked is None or asked.erased:
+        return Explanation(None, [], "", 0, [])
+    before = chat.records(widest_digest(chat, asked.parent), asked.parent, reverse=True)
+    earlier = [quote for record in islice(before, _EARLIER_ENTRIES) if record.live for quote in record.quotes]
+    found = feed.resolve(chat.shelf, (), [*asked.quotes, *earlier])
+    matches = [found[quote] for quote in asked.quotes if quote in found]
+    return Explanation(
+        _line(chat, asked, len(asked.quotes)),
+        sorted(map(block.hit, _with_reasons(conversation, asked, matches)), key=lambda hit: -hit.score),
+        block.render(matches),
+        len(asked.quotes) - len(matches),
+        [block.hit(found[quote]) for quote in earlier if quote in found],
+    )
+
+
+def _with_reasons(conversation: Conversation, asked: Record, matches: list[Match]) -> list[Match]:
+    """A reason names words of its source, so it is not stored: it would outlive that source's erasure."""
+    chat, recaller = conversation._chat, conversation._scope.engine.recaller
+    reasons = {}
+    if matches and recaller:
+        itself = {keys.entry_id(chat.key, asked.seq)}
+        query = Query(
+            text=asked.read().content.text, now=asked.at, until=asked.at, exclude=itself, speaker=asked.speaker
+        )
+        reasons = {match.source.id: match.why for match in recaller.search(chat.shelf, query, _SEARCH_DEPTH)}
+    return [replace(m, why="pinned" if m.source.pinned else reasons.get(m.source.id, "")) for m in matches]
+
+
+def _line(chat: Chat, record: Record, recalled: int) -> Line:
+    reading = record.read()
+    return Line(
+        keys.entry_id(chat.key, record.seq),
+        record.seq,
+        reading.role,
+        _shortened(reading.described()),
+        [replace(call, arguments=_shortened(call.arguments)) for call in reading.calls],
+        moment(record.at),
+        record.speaker,
+        record.interrupted,
+        record.aside,
+        recalled,
+    )
+
+
+def _shortened(text: str) -> str:
+    left = len(text) - _SHOWN_CHARACTERS
+    return text if left <= 0 else f"{text[:_SHOWN_CHARACTERS]}\n[{left:,} more characters]"
+
+
+def _spending(conversation: Conversation) -> Spending:
+    """The last turn's own limit and instructions are used where it left them: it may have run in another program."""
+    scope, chat = conversation._scope, conversation._chat
+    usage = chat.read()[0].head.usage
+    budget = Budget(scope.context_tokens, None, 0, 1.0)
+    if usage and usage.limit:
+        budget = Budget(usage.limit, usage.reply_cap, usage.fixed, scale_of(usage, usage.model))
+    tail = tails.load(scope, chat, budget.limit).tail
+    style = Style(tail.steps[-1].lines[0].record.format if tail.steps else "chat", budget.result_tokens, False, "")
+    prompt = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, tail.steps)
+    summary = tokens.estimate(prompt.summary)
+    recall = sum(tokens.estimate(block.render(step.quoted)) for step in prompt.shown)
+    tools = sum(step.render(style).tokens for step in prompt.shown if any(line.reading.calls for line in step.lines))
+    parts = budget.fixed, summary, max(prompt.size() - summary - recall - tools, 0), tools, recall
+    instructions, summary, messages, tools, recall = (round(part * budget.scale) for part in parts)
+    model = usage.model if usage else None
+    return Spending(budget.limit, model, instructions, summary, messages, tools, recall, budget.reply)
