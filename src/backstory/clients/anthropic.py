@@ -54,7 +54,7 @@ class _Remember(anthropic.Middleware):
         if turn is None or turn.body is not body:
             turn = await begin(self._scope, FORMATS["anthropic"], body, request.headers, str(plain.base_url), post, io)
         _unanswered.set(turn)
-        answer = await exchange(turn, send, io)
+        answer = await exchange(turn, send, io, request.cast_to)
         if answer.response.is_success:
             _unanswered.set(None)
         return answer.result

@@ -39,8 +39,11 @@ async def begin(
     return await io.work(partial(turns.begin, scope, wire, body, origin))
 
 
-async def exchange(turn: Turn, send: Send, io: Io) -> Answer:
-    """Return the provider's last answer. A stream's turn is recorded as its response is read."""
+async def exchange(turn: Turn, send: Send, io: Io, answer_type: Any = None) -> Answer:
+    """Return the provider's last answer. A stream's turn is recorded as its response is read.
+
+    `answer_type` is the SDK's class for a whole answer, which a stream that could not be saved is handed back as.
+    """
     answer = await send(turn.request)
     while not answer.response.is_success:
         error = (await io.read(answer.response)).decode(errors="replace")
@@ -48,7 +51,7 @@ async def exchange(turn: Turn, send: Send, io: Io) -> Answer:
             return answer
         answer = await send(turn.request)
     if turn.body.get("stream"):
-        Relay(turn, answer.response, send, io).take_over()
+        Relay(turn, answer.response, send, io, answer_type).take_over()
         return answer
     try:
         body = json.loads(await io.read(answer.response))

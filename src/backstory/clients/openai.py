@@ -5,6 +5,7 @@ the history does not pay for those.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -37,7 +38,7 @@ def attach(plain: Any, scope: Scope) -> Any:
         wire = _ROUTES.get(options.url.partition("?")[0])
         if wire is None or options.method != "post" or not isinstance(options.json_data, dict):
             return request(cast_to, options, **streaming)
-        turn = _take_turn(plain, scope, wire, options, lambda sent: request(cast_to, sent, **streaming), is_async)
+        turn = _take_turn(plain, scope, wire, options, cast_to, partial(request, cast_to, **streaming), is_async)
         return turn if is_async else finish(turn)
 
     def keep_response(*, options: Any, response: Any, **others: Any) -> Any:
@@ -58,7 +59,7 @@ def attach(plain: Any, scope: Scope) -> Any:
 
 
 async def _take_turn(
-    plain: Any, scope: Scope, wire: Format, options: Any, request: Callable[[Any], Any], is_async: bool
+    plain: Any, scope: Scope, wire: Format, options: Any, cast_to: Any, request: Callable[[Any], Any], is_async: bool
 ) -> Any:
     io: Io = OnLoop(scope.engine.workers) if is_async else Blocking()
     merged = options.json_data | dict(options.extra_json or {})
@@ -77,7 +78,7 @@ async def _take_turn(
         return Answer(sent.response, result)
 
     turn = await begin(scope, wire, body, options.headers or {}, str(plain.base_url), post, io)
-    result = (await exchange(turn, send, io)).result
+    result = (await exchange(turn, send, io, cast_to)).result
     if isinstance(result, openai.APIStatusError):
         raise result
     return result

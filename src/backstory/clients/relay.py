@@ -31,8 +31,9 @@ gc.callbacks.append(lambda phase, _: setattr(_collecting, "now", phase == "start
 
 
 class Relay:
-    def __init__(self, turn: Turn, response: Response, send: Send, io: Io) -> None:
+    def __init__(self, turn: Turn, response: Response, send: Send, io: Io, answer_type: Any) -> None:
         self._turn, self._response, self._send, self._io = turn, response, send, io
+        self._typed = getattr(answer_type, "model_construct", dict)
         self._unsettled = threading.Lock()
         self._process = os.getpid()
         self._forwarded = False
@@ -159,5 +160,5 @@ class Relay:
         try:
             self._turn.finish(replace(reply, interrupted=not complete))
         except BackstoryError as error:
-            error.reply = body
+            error.reply = self._typed(**body)
             raise
