@@ -29,6 +29,7 @@ def environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("BACKSTORY_STORE", str(tmp_path / "memory.db"))
     monkeypatch.setenv("BACKSTORY_EMBEDDER", "off")
+    monkeypatch.setenv("BACKSTORY_DEBUG", "1")
     monkeypatch.chdir(tmp_path)
 
 

@@ -116,6 +116,27 @@ def test_errors_name_their_cause(run, memory, tmp_path, command, cause):
     assert cause in ran.err
 
 
+def test_a_fault_of_our_own_has_no_traceback_either(run, monkeypatch):
+    monkeypatch.delenv("BACKSTORY_DEBUG")
+    monkeypatch.setattr(Memory, "users", lambda _: 1 / 0)
+    ran = run("list", "users")
+    assert (ran.code, "unexpected ZeroDivisionError" in ran.err) == (1, True)
+
+
+def test_a_terminal_gets_the_query_s_words_in_colour(run, me, monkeypatch):
+    me.remember("She keeps bees in the garden")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert re.findall(r"\x1b\[33m\x1b\[1m(\w+)", run("search", "keeping the bee").out) == ["keeps", "bees"]
+
+
+def test_doctor_shows_no_password(run):
+    for scheme in "postgresql", "redis":
+        ran = run("doctor", "--store", f"{scheme}://name:MARKER@127.0.0.1:{free_port()}/0")
+        assert (ran.code, "MARKER" in ran.out + ran.err) == (1, False)
+
+
 def test_doctor_counts_the_backlog_and_reindex_clears_it(run):
     with Memory(recall=False) as memory:
         memory.user("a").conversation("c").append([user(f"text {i}") for i in range(200)])

@@ -10,6 +10,7 @@ import pytest
 from apps import FORMATS, App, Wrapped, assistant, broken_prefixes, texts, user
 
 from backstory import AccessDenied, AsyncMemory, Conflict, Exported, Imported, InvalidInput, PartlyImported
+from backstory.stores import open_store
 from backstory.testing import Call, Reply
 
 LONG = "This reply is long enough not to be an example that a caller wrote."
@@ -241,6 +242,35 @@ def test_erasing_the_user_stops_an_import(alex, open_memory, file):
     with pytest.raises(Conflict):
         there.import_(file, progress=lambda _: there.conversations() and there.erase())
     assert there.conversations() == []
+
+
+def test_what_is_erased_during_an_export_is_not_in_it(open_memory, file, monkeypatch):
+    alex = open_memory(store := open_store("memory://"), recall=False).user("alex")
+    chat, read = alex.conversation("c"), store.read
+    chat.append("MARKER")
+
+    def erase_before_the_notes_are_read(shelf, spans=(), **others):
+        if any(span.start == "note/" for span in spans):
+            monkeypatch.undo()
+            chat.erase()
+        return read(shelf, spans=spans, **others)
+
+    monkeypatch.setattr(store, "read", erase_before_the_notes_are_read)
+    assert alex.export(file) == Exported(0, 0, 0)
+    assert "MARKER" not in file.read_text()
+
+
+def test_an_import_waits_for_the_disk_once_also_when_it_is_stopped(alex, open_memory, file, monkeypatch):
+    for id in "abc":
+        alex.conversation(id).append(id)
+    alex.export(file)
+    there = open_memory(store := open_store("memory://"), recall=False).user("alex")
+    durable, commit = [], store.commit
+    monkeypatch.setattr(store, "commit", lambda shelf, it: durable.append(it.durable) or commit(shelf, it))
+    with pytest.raises(ZeroDivisionError):
+        there.import_(file, progress=lambda _: 1 / (1 - len(durable)))
+    assert there.import_(file) == Imported(2, 2)
+    assert durable == [False, True, False, False, True]
 
 
 def test_a_newer_version_is_refused_by_name(alex, file):

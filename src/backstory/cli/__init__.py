@@ -53,3 +53,8 @@ def main() -> None:
     except (BackstoryError, OSError) as error:
         tell(f"Error: {error}")
         sys.exit(1)
+    except Exception as error:
+        if os.environ.get("BACKSTORY_DEBUG"):
+            raise
+        tell(f"Error: unexpected {type(error).__name__}: {error}. Set BACKSTORY_DEBUG=1 for the traceback.")
+        sys.exit(1)

@@ -60,8 +60,12 @@ def finish_indexing(memory: "Memory") -> None:
     if recaller is None or memory.flush(2) or recaller.indexer.analyzer.ready:
         return
     tell("Fetching the encoder for search by meaning, this once. Ctrl-C leaves that to the next run.")
-    while not (memory.flush(0.1) or recaller.indexer.analyzer.ready or time.monotonic() > deadline):
-        pass
+    try:
+        while not (memory.flush(0.1) or recaller.indexer.analyzer.ready):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+    except (KeyboardInterrupt, TimeoutError):
+        memory._engine.close(patience=0)
 
 
 def duration(text: str) -> timedelta:

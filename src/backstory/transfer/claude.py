@@ -80,7 +80,7 @@ def _current_branch(messages: dict[str, _Message], leaf: str | None) -> list[str
 def _text(message: _Message) -> str:
     # The flat text of an assistant's message also holds its thinking, and notices in place of its tool calls.
     texts = [block.text for block in message.content or () if block.type == "text"]
-    if not any(texts) and (message.sender != "assistant" or not message.content):
+    if not any(texts) and not any(block.type in ("thinking", "tool_use") for block in message.content or ()):
         texts = [message.text]
     attached = {each.file_name for each in message.attachments or ()}
     for each in [*(message.attachments or ()), *(f for f in message.files or () if f.file_name not in attached)]:

@@ -112,4 +112,7 @@ def path_to(leaf: str | None, parents: dict[str, str | None]) -> list[str]:
         leaf = parents[leaf]
         if len(path) > len(parents):
             raise InvalidInput("Its messages' parents form a loop.")
+    # A root may name a parent that is not there, but then it is the same one for every root.
+    if leaf is not None and path and leaf != next(parent for parent in parents.values() if parent not in parents):
+        raise InvalidInput(f"The message before {path[-1][:40]!r} is missing.")
     return path[::-1]

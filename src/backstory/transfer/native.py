@@ -63,8 +63,8 @@ def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
 def _check_version(header: Any) -> None:
     if (version := header.get("version")) != lines.VERSION:
         raise InvalidInput(
-            f"This export has format version {str(version)[:20]}, and this release of Backstory reads version "
-            f"{lines.VERSION}. Upgrade Backstory to import it."
+            f"This export has format version {repr(version)[:20]}, and this release of Backstory reads version "
+            f"{lines.VERSION}. A newer export needs a newer release."
         )
 
 
