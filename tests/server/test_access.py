@@ -160,6 +160,9 @@ def test_loopback_names_are_let_in(http, host):
     assert http.get("/api/users", headers={"Host": host, "Origin": f"http://{host}"}).is_success
 
 
-def test_a_key_works_behind_a_reverse_proxy(memory, route, keys):
+def test_with_keys_the_server_works_behind_a_reverse_proxy(memory, route, keys, http):
     headers = {"Host": "memory.example", "X-Forwarded-For": "192.0.2.1"}
-    assert App(memory, route, "chat", key=keys.create(name="shop")).say("hello", extra_headers=headers)
+    assert http.get("/", headers=headers).status_code == 403
+    app = App(memory, route, "chat", key=keys.create(name="shop"))
+    assert http.get("/", headers=headers).is_success
+    assert app.say("hello", extra_headers=headers)

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from apps import App, Wrapped, assistant, filler, text_of, user
+from apps import App, Wrapped, assistant, eventually, filler, text_of, user
 
 from backstory import Memory
 from backstory.testing import Call, Reply
@@ -131,6 +131,17 @@ def test_the_budget_is_that_of_the_program_that_took_the_turn(memory, call, fake
     assert parts == sorted(parts)
     assert parts[0] > 0
     assert sum(parts) == pytest.approx(fake.requests[-1].tokens, rel=0.1)
+
+
+def test_a_crash_is_logged_without_its_message(http, memory, monkeypatch, caplog):
+    def crash(*_, **__):
+        raise KeyError("my private words".upper())
+
+    monkeypatch.setattr(memory._engine.store, "shelves", crash)
+    response = http.get("/api/users")
+    assert (response.status_code, response.json()["error"]["code"]) == (500, "internal_error")
+    eventually(lambda: "KeyError" in caplog.text)
+    assert "PRIVATE" not in caplog.text + response.text
 
 
 def test_metrics_count_requests_and_name_nobody(http):

@@ -15,6 +15,7 @@ from backstory.server.keys import PREFIX, Key, Keys
 from backstory.server.reading import Asked
 
 _PORT = re.compile(r":\d*$")
+_LOCAL_ONLY = "Without keys, this server answers only its own machine, as localhost or 127.0.0.1."
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,12 @@ class Doorkeeper:
             if self._locked:
                 raise Fault(401, "missing_key", "Send a Backstory key, as the API key or in the Backstory-Key header.")
         if not _is_local(request):
-            raise AccessDenied("Without a key, this server answers only its own machine, as localhost or 127.0.0.1.")
+            raise AccessDenied(_LOCAL_ONLY)
         return self._caller(None)
+
+    async def admit_to_public(self, request: Request) -> None:
+        if not (_is_local(request) or await self._workers.run(self.is_locked)):
+            raise AccessDenied(_LOCAL_ONLY)
 
 
 def refuse_other_sites(request: Request) -> None:

@@ -92,6 +92,7 @@ class Server:
         state = request.state
         state.server = self
         if is_public(request):
+            await self.doorkeeper.admit_to_public(request)
             return await site(request.scope, request.receive, send)
         refuse_other_sites(request)
         state.asked = asked_in(request)

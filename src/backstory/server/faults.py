@@ -58,7 +58,11 @@ def fault_of(error: Exception) -> Fault:
         status = 504 if isinstance(error, httpx2.TimeoutException) else 502
         return Fault(status, "upstream_error", f"Backstory's call to its upstream failed: {name}.")
     log.error("A request failed with %s:\n%s", name, "".join(traceback.format_tb(error.__traceback__)))
-    return Fault(500, "internal_error", f"Backstory failed with {name}. The server's log says where.")
+    return crash(error)
+
+
+def crash(error: Exception) -> Fault:
+    return Fault(500, "internal_error", f"Backstory failed with {type(error).__name__}. The server's log says where.")
 
 
 def _of_library(error: BackstoryError) -> Fault:

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from backstory.errors import AccessDenied, BackstoryError
 from backstory.server import api
 from backstory.server.endpoints import router, schemas
-from backstory.server.faults import Fault, fault_of
+from backstory.server.faults import Fault, crash, fault_of
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FOLDER = Path(__file__).with_name("static")
@@ -75,6 +75,11 @@ for _path in _FILES:
 @site.exception_handler(BackstoryError)
 async def _refused(request: Request, error: Exception) -> Response:
     return fault_of(error).response()
+
+
+@site.exception_handler(Exception)
+async def _crashed(request: Request, error: Exception) -> Response:
+    return crash(error).response()  # Starlette raises it again, and it is logged then
 
 
 @site.exception_handler(RequestValidationError)

@@ -89,6 +89,9 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   KEYS[event.key]();
 });
-addEventListener("hashchange", () => draw(false));
+addEventListener("hashchange", () => {
+  document.querySelector("dialog")?.close(); // or it would act on the user that the URL names now
+  draw(false);
+});
 addEventListener("refresh", () => draw(true));
 draw(true);

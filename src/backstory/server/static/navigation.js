@@ -11,10 +11,11 @@ export function topBar(me) {
   const brand = el("a.brand", { href: link({ user: null }) }, el("img", { src: "static/mark.svg", alt: "" }), "Backstory");
   if (!me) return brand;
   const own = me.namespace.join(NESTING);
+  const box = { name: "namespace", value: namespace, "aria-label": "Namespace" };
   const choose = form(
     "namespace",
     (fields) => go({ namespace: fields.get("namespace"), user: null }),
-    el("label", el("span", "Namespace"), el("input", { name: "namespace", value: namespace, placeholder: own || "default" })),
+    el("label", el("span", "Namespace"), el("input", { ...box, placeholder: own || "default" })),
   );
   const signOut = () => {
     sessionStorage.clear();
@@ -36,7 +37,7 @@ export function signIn(error) {
   return empty(
     "This server needs a key",
     el("p", "Make one with ", el("code", "backstory keys create"), ". This tab keeps it until it is closed."),
-    form("row", submit, el("input", { ...box, "aria-label": "Key" }), el("button.primary", "Sign in")),
+    form("row", submit, el("input", { ...box, autocomplete: "off", "aria-label": "Key" }), el("button.primary", "Sign in")),
     error.code === "invalid_key" && el("p.problem", { role: "alert" }, error.message),
   );
 }
