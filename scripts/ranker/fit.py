@@ -9,7 +9,7 @@ import argparse
 import json
 import re
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import mean
 
@@ -17,7 +17,7 @@ import examples
 import numpy as np
 from training import logistic_gradient, softmax_gradient, train
 
-from backstory.recall import ranker
+from backstory.recall import cues, ranker
 from backstory.recall.analyzer import Analyzer
 from backstory.recall.block import render
 from backstory.recall.features import Candidates
@@ -29,7 +29,13 @@ from backstory.recall.source import Query
 
 BUDGET = 500
 ORDER_WEIGHTS = {"everyday": 0.5, "look-up": 0.3}  # any other set weighs 1, times the root of its size
-GATE_WEIGHTS = {"everyday": 3, "look-up": 0.5, "unrelated": 4, "never-said": 0.6}
+GATE_WEIGHTS = {"everyday": 4, "look-up": 0.5, "unrelated": 4, "never-said": 0.3}
+
+ENGLISH_ONLY = {
+    *(*cues.MESSAGE, *cues.COUNTED, *cues.QUERY.keys() - {"personal"}, "rarity", "rare_words", "related", "specific"),
+    *("most_specific", "advice_standing", "identity_identity", "when_time", "amount_number", "assistant_asked"),
+    "mentions_date",
+}
 
 
 @dataclass
@@ -50,35 +56,42 @@ class Case:
 
 
 def run(users, analyzer):
-    """Return the cases as the default settings see them, and as keywords alone do."""
-    cases = {"meaning": [], "words": []}
+    """Return the cases by kind of search. English ones also stand in for other languages, without the English help."""
+    cases = defaultdict(list)
     for user in users:
         index = Index(analyzer)
         index.add(user.sources, dict(zip((s.id for s in user.sources), analyzer.derive(user.sources), strict=True)))
         for name, questions in user.questions.items():
             for question in questions:
                 threads = {index.sources[id].conversation for id in question.evidence}
-                for kind, read in (("meaning", encode_query), ("words", keywords_only)):
-                    found = candidates(index, read(analyzer, Query(text=question.text, now=question.now)))
-                    cases[kind].append(Case(name, user.set, user.fold, question.evidence, threads, found))
+                for means, read in (("meaning", encode_query), ("words", keywords_only)):
+                    encoded = read(analyzer, Query(text=question.text, now=question.now))
+                    for language, each in (("english", encoded), ("other", replace(encoded, english=False))):
+                        case = Case(name, user.set, user.fold, question.evidence, threads, candidates(index, each))
+                        cases[f"{language} {means}"].append(case)
     return cases
+
+
+def usable(names, kind):
+    return [name for name in names if kind.startswith("english") or name not in ENGLISH_ONLY]
 
 
 def fit_order(cases):
     cases = [case for case in cases if case.labels.any() and not case.labels.all()]
-    names, sizes = [*cases[0].found.features, *cases[0].found.asked], Counter(case.set for case in cases)
+    names = usable([*cases[0].found.features, *cases[0].found.asked], cases[0].found.kind)
+    sizes = Counter(case.set for case in cases)
     groups = []
     for case in cases:
         inputs = case.found.features | case.found.asked
         table = np.stack([np.broadcast_to(inputs[name], len(case.labels)) for name in names], 1, dtype=np.float32)
         weight = ORDER_WEIGHTS.get(case.set, 1) / sizes[case.set] ** 0.7
         groups.append((table, case.labels / len(case.evidence), weight))
-    return train(names, groups, softmax_gradient, units=12, members=3, steps=1200, decay=0.003, noise=0.1)
+    return train(names, groups, softmax_gradient, units=12, members=3, steps=3000, decay=0.004, noise=0.15)
 
 
 def fit(cases, kind):
     """Return the `Model` of one kind."""
-    cases = [case for case in cases if case.found and case.found.embedded == (kind == "meaning")]
+    cases = [case for case in cases if case.found and case.found.kind == kind]
     order, sizes = fit_order(cases), Counter(case.set for case in cases)
     gate_rows, share_rows = [], []
     for case in cases:
@@ -86,11 +99,13 @@ def fit(cases, kind):
         if case.evidence and not case.labels[np.argsort(-share)[:10]].any():
             continue  # there was something to say, but speaking would not have said it
         inputs = ranker.gate_inputs(case.found, share)
-        weight = GATE_WEIGHTS.get(case.set, 1) / sizes[case.set]
-        gate_rows.append((np.array([list(inputs.values())]), np.array([1.0 if case.evidence else -1.0]), weight))
+        names, weight = usable(inputs, kind), GATE_WEIGHTS.get(case.set, 1) / sizes[case.set]
+        gate_rows.append(
+            (np.array([[inputs[name] for name in names]]), np.array([1.0 if case.evidence else -1.0]), weight)
+        )
         if case.evidence:
             share_rows.append((np.log(share)[:, None], 2 * case.labels - 1, weight))
-    gate = train(list(inputs), gate_rows, logistic_gradient, units=6, members=3, steps=1500, decay=0.004, batch=128)
+    gate = train(names, gate_rows, logistic_gradient, units=6, members=3, steps=1500, decay=0.004, batch=128)
     line = train(["share"], share_rows, logistic_gradient, units=0, members=1, steps=1500, decay=0)
     return ranker.Model(order, gate, (line.weights["share"][0], line.biases[0]))
 
@@ -101,7 +116,7 @@ def measure(case, models):
     chosen = select(rankings, BUDGET)
     if not case.evidence:
         return {"silent": not chosen}
-    hits = [each.source for ranking in rankings for each in sorted(ranking.found(), key=lambda e: -e.score)[:50]]
+    hits = [each.source for ranking in rankings for each in ranking.found(50)]
     lists = {"R@3": hits[:3], "R@10": hits[:10], "in_prompt": [match.source for match in chosen]}
     return {name: len(case.evidence & {s.id for s in found}) / len(case.evidence) for name, found in lists.items()} | {
         "all@5": case.threads <= set(list(dict.fromkeys(source.conversation for source in hits))[:5]),
@@ -113,11 +128,11 @@ def check(cases, by):
     """Print each set's figures, every question scored by models that were fitted without its user or its set."""
     part = (lambda case: case.fold) if by == "users" else (lambda case: case.home)
     rows = defaultdict(list)
-    for held in sorted({part(case) for case in cases["words"]}):
+    for held in sorted({part(case) for case in cases["english words"]}):
         models = {kind: fit([case for case in group if part(case) != held], kind) for kind, group in cases.items()}
         for kind, group in cases.items():
             for case in group:
-                if part(case) == held:
+                if part(case) == held and kind.startswith("english"):
                     rows[kind, case.set].append(measure(case, models))
     for (kind, name), figures in sorted(rows.items()):
         means = {key: round(mean(float(row[key]) for row in figures), 3) for key in figures[0]}

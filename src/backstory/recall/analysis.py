@@ -9,8 +9,8 @@ from backstory.recall import cues, dates, passages
 from backstory.recall.source import Source
 from backstory.recall.words import Words
 
-LAYOUT = 1  # raise it with any change to terms, passages, cues or the fields below: blobs are then made again
-_TOOL_CHARACTERS = 4000  # the rest of a tool's output is not searched
+LAYOUT = 2  # raise it with any change to terms, passages, cues or the fields below: blobs are then made again
+_MOST_CHARACTERS, _TOOL_CHARACTERS = 1_000_000, 4000  # the rest of a message is not searched
 _CUE_CHARACTERS = 600
 _ASSISTANT_CHARACTERS = 240
 _MOST_VECTORS = 12
@@ -24,6 +24,7 @@ class Analysis(msgspec.Struct, array_like=True, gc=False):
     cues: int
     fingerprint: int  # equal for texts that repeat each other
     mention: tuple[float, float]  # the time that the text speaks of, or zeros
+    style: bytes  # a byte for each of cues.COUNTED
     vectors: bytes = b""  # int8
     scales: bytes = b""  # float32: what brings each vector to length 1
 
@@ -34,7 +35,7 @@ decode = msgspec.msgpack.Decoder(Analysis).decode
 
 def spans(source: Source) -> list[tuple[int, int]]:
     """Return the start and end of each passage."""
-    ends = passages.split(source.text[:_TOOL_CHARACTERS] if source.role == "tool" else source.text)
+    ends = passages.split(source.text[: _TOOL_CHARACTERS if source.role == "tool" else _MOST_CHARACTERS])
     return list(zip([0, *ends], ends, strict=False))
 
 
@@ -46,14 +47,16 @@ def analyze(source: Source, words: Words, known: dict[str, list[int]]) -> Analys
         found = sorted(words.ids(source.text[start:end], known))
         terms += found
         places += bytes([place]) * len(found)
-    text = source.text.lower().replace("’", "'")
+    text = source.text[:_MOST_CHARACTERS].lower().replace("’", "'")
     fingerprint = crc32(" ".join([source.speaker or "", *text.rstrip(".!\n ").split()]).encode(errors="replace"))
     own = source.role in ("user", "note")
     edge = _CUE_CHARACTERS if own else _CUE_CHARACTERS // 6
     text = text if len(text) <= 2 * edge else f"{text[:edge]}\n{text[-edge:]}"
     mention = dates.find(text, source.at) if own else None
     packed = struct.pack(f"<{len(terms)}I", *terms)
-    return Analysis(packed, bytes(places), cues.of_message(text), fingerprint, mention[:2] if mention else (0, 0))
+    style = cues.counts(source.text[:_CUE_CHARACTERS] if own else "")
+    period = mention[:2] if mention else (0, 0)
+    return Analysis(packed, bytes(places), cues.of_message(text), fingerprint, period, style)
 
 
 def worth_embedding(source: Source) -> list[str]:

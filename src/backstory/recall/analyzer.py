@@ -4,7 +4,6 @@ import hashlib
 import os
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from backstory.errors import InvalidInput
@@ -14,6 +13,7 @@ from backstory.recall.encoder import DEFAULT, Encoder
 from backstory.recall.language import check_language, primary
 from backstory.recall.source import Source
 from backstory.recall.words import Words
+from backstory.runtime.cached import cached_property
 
 if TYPE_CHECKING:
     from backstory.recall.meaning import Meaning

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from backstory.recall.arrays import Array, Floats, Ints, near_top
+from backstory.recall.arrays import Array, Floats, Ints, firsts, near_top
 from backstory.recall.cues import STANDING
 from backstory.recall.dates import DAY
 from backstory.recall.evidence import Evidence
 from backstory.recall.index import NOTE, TOOL, Index
 
-_SHORTLIST = 300
-_BY_WORDS, _BY_MEANING, _BY_DATE, _STANDING = 50, 35, 15, 15
+_SHORTLIST = 240
+_BY_WORDS, _BY_MEANING, _BY_DATE, _STANDING = 55, 45, 15, 20
 _WITH_NEIGHBOURS = 10
 
 
@@ -30,11 +30,11 @@ def gather(evidence: Evidence, depth: int) -> Ints:
 
 def _best(index: Index, rows: Array, scores: Floats, count: int) -> Ints:
     """Return the best rows, in order. Repeats of a text come last, so that they cannot crowd the others out."""
-    rows = rows[np.lexsort((index["tie"][rows], -index["seq"][rows], -index["at"][rows], -scores))]
-    rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
-    repeat = np.ones(len(rows), bool)
-    repeat[np.unique(index["fingerprint"][rows], return_index=True)[1]] = False
-    return rows[np.argsort(repeat, kind="stable")[:count]]
+    rows = rows[np.lexsort((index["tie"][rows], -index["at"][rows], -scores))]
+    fresh = firsts(index["fingerprint"][rows])
+    if fresh.sum() < count:
+        return np.concatenate([rows[fresh], rows[~fresh & firsts(rows)]])[:count]
+    return rows[fresh][:count]
 
 
 def _standing(index: Index) -> Array:
@@ -58,7 +58,7 @@ def _favour(evidence: Evidence, rows: Array) -> Floats:
 def _by_words(evidence: Evidence, depth: int) -> Ints:
     index, cover = evidence.index, evidence.cover
     brevity = 1 / (1 + index["length"].astype(np.float32) / 150)
-    rows = near_top(cover * brevity * evidence.allowed, 3 * _SHORTLIST * depth)
+    rows = near_top(cover * brevity * evidence.allowed, 2 * _SHORTLIST * depth)
     context = 0.3 * cover[index["before"][rows]] + 0.15 * cover[index["after"][rows]]
     return _best(index, rows, (cover[rows] + context) * brevity[rows] * _favour(evidence, rows), _BY_WORDS * depth)
 

@@ -19,7 +19,8 @@ MESSAGE = _compile(
     r"|never|only|always|cannot|can't|don't|do not|won't|will not|unable|afraid|strictly|must"
     r"|require|suffer|hate|dislike"
     r"|vegan|vegetarian|diabet\w+|pregnant|no longer|not)|from now on|^(?:please )?(?:always|never)",
-    identity=r"my name|call me|i(?:'m| am) (?:an?|from|\d\d)|i (?:live|work|study|own)|i have (?:an?|two|three)",
+    identity=r"my name|call me|i(?:'m| am) (?:an?|from|\d\d)|i (?:live|work|study|own)|i have (?:an?|two|three)"
+    r"|^(?:(?:hi|hello|hey)\W+)?(?:i'm|i am|this is) \w+(?=[.,!]|$| and| from)",
     event=r"(?:i|we)(?:'ve| have)? (?:\w+ )?(?:\w{2,}[^e\W]ed|went|got|had|took|made|bought|saw|met"
     r"|won|did|been|began)",
     plan=r"(?:i|we)(?:'m|'re| am| are)? (?:\w+ )?(?:plan\w*|going to|gonna|hop(?:e|ing) to|thinking (?:of|about))",
@@ -47,9 +48,21 @@ QUERY = _compile(
     r"|prove|list|name|spell|compare|summari[sz]e|tell me a|give me a)",
 )
 
+# These are counted, in the text as it was written.
+COUNTED = _compile(
+    proper_nouns=r"(?<=[a-z] )[A-Z][a-z]+",
+    first_persons=r"I|i|[Mm]y|me|[Ww]e|[Oo]ur",
+    second_persons=r"[Yy]our?",
+)
+
 MESSAGE_NAMES = (*MESSAGE, "asks", "ends_asking")
 BIT = {name: 1 << i for i, name in enumerate(MESSAGE_NAMES)}
 STANDING = BIT["taste"] | BIT["limit"] | BIT["identity"]  # what stays true, and bears on later requests
+
+
+def counts(text: str) -> bytes:
+    """Return how often each of `COUNTED` occurs."""
+    return bytes(min(len(pattern.findall(text)), 20) for pattern in COUNTED.values())
 
 
 def of_message(text: str) -> int:

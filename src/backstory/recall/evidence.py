@@ -15,7 +15,7 @@ _PRIOR_MESSAGES = 30  # a short history says little about how rare a word is, so
 _EXPANDED_TERMS = 12
 _MOST_RELATED_POSTINGS = 1500  # a related word as common as this picks nothing out
 _MOST_CELLS = 1_600_000  # terms times rows: a long query on a large index keeps its rarest terms
-_NAME_WEIGHT = 0.05
+_NAME_WEIGHT, _GUESS_WEIGHT = 0.05, 0.1
 _CLOSE = 0.25  # cosines between words mean nothing below this
 
 
@@ -26,7 +26,7 @@ class Evidence:
         self.index, self.encoded = index, encoded
         self.visible = _visible(index, encoded)
         self.allowed = self.visible.copy()
-        self.allowed[[index.rows[id] for id in encoded.query.exclude if id in index.rows]] = False
+        self.allowed[[index.rows.get(id, 0) for id in encoded.query.exclude]] = False
         names = _named_speakers(index, encoded)
         self.speakers = [speaker_id(name) for name in names]
         if not names and encoded.cues["personal"] and encoded.query.speaker in index.speakers:
@@ -46,7 +46,9 @@ class Evidence:
         distinct = np.ones(len(rows), bool)
         distinct[1:] = (rows[1:] != rows[:-1]) | (which[1:] != which[:-1])
         holders = np.bincount(which[distinct], minlength=len(ids))
-        usual = related.look_up(ids)[1]
+        stress[(holders == 0) & np.array([term.guessed for term in terms.values()], bool)] *= _GUESS_WEIGHT
+        english = self.encoded.english
+        usual = related.share(ids) * english
         count = len(self.index.sources) + _PRIOR_MESSAGES
         rarity = np.log((count + 1) / (holders + _PRIOR_MESSAGES * usual + 0.5)) / np.log(2 * count + 2)
         self.total = float((stress * rarity).sum()) or 1.0
@@ -54,11 +56,10 @@ class Evidence:
         kept = np.argsort(-stress * rarity * np.where(holders, 1, 0.5), kind="stable")[: max(8, _MOST_CELLS // size)]
         self.ids, self.stress, self.rarity = ids[kept], stress[kept], rarity[kept]
         self.weights: Floats = (self.stress * self.rarity / self.total).astype(np.float32)
-        self.specific: Floats = self.stress * -np.log(usual[kept] + 1e-4) / 9.2  # rarity in ordinary English
+        self.specific: Floats = self.stress * related.rarity(self.ids)
 
         term, wanted, closeness = related.expand(self.ids)
         exact = closeness == 1
-        english = self.encoded.analyzer.language == "en"
         use = exact | ((term < _EXPANDED_TERMS) & (self.stress[term] > 0.5) & (closeness > _CLOSE) & english)
         most = np.where(exact[use], np.inf, _MOST_RELATED_POSTINGS)
         which, self.rows, self.places = self.index.postings.find(wanted[use], most)
@@ -87,17 +88,18 @@ def _named_speakers(index: Index, encoded: Encoded) -> dict[str, str]:
     if not index.speakers:
         return {}
     said = f" {' '.join(tokens(encoded.focus)).casefold()} "
-    names = {name: tokens(name.casefold()) for name in sorted(index.speakers)}
+    names = {name: tokens(name.casefold()) for name in index.speakers}
     full = {name: " ".join(words) for name, words in names.items() if words and f" {' '.join(words)} " in said}
     first = {name: words[0] for name, words in names.items() if words and f" {words[0]} " in said}
     return {name: word for name, word in (full or first).items() if word not in encoded.analyzer.words.stop}
 
 
 def _vector(index: Index, encoded: Encoded, names: set[str]) -> Floats | None:
-    if encoded.vector is None or len(encoded.vector) != index.vectors.dimensions:
+    if encoded.embed is None or not index.vectors.size:
         return None
-    if not names or encoded.embed is None:
-        return encoded.vector
-    # People call themselves "I": with their name left in, a query is closest to the greetings they received.
-    pattern = rf"(?i)\b(?:{'|'.join(map(re.escape, sorted(names)))})\b('s)?"
-    return encoded.embed(re.sub(pattern, lambda found: "my" if found[1] else "I", fold(encoded.focus)))
+    text = encoded.focus
+    if names:  # people call themselves "I": with their name in it, a query is closest to the greetings they received
+        pattern = rf"(?i)\b(?:{'|'.join(map(re.escape, sorted(names)))})\b('s)?"
+        text = re.sub(pattern, lambda found: "my" if found[1] else "I", fold(text))
+    vector = encoded.embed(text)
+    return vector if len(vector) == index.vectors.dimensions else None

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from backstory.recall import cues
-from backstory.recall.arrays import Array, Floats, Ints, ranges
+from backstory.recall import cues, similarity
+from backstory.recall.arrays import Array, Floats, Ints, rank, share
 from backstory.recall.dates import DAY
 from backstory.recall.evidence import Evidence
 from backstory.recall.index import NOTE
@@ -27,13 +27,18 @@ class Candidates:
         self.features: Features = self._words() | self._passages() | self._context() | self._message() | self._time()
         self.embedded = evidence.vector is not None and bool(index["vectors"][rows].any())
         if evidence.vector is not None and self.embedded:
-            self.features |= self._meaning(evidence.vector)
+            self.features |= similarity.features(evidence, evidence.vector, self._near, self._thread_best)
         self.asked = evidence.encoded.cues | {
             "names_speaker": float(bool(evidence.speakers)),
             "dated": float(evidence.encoded.period is not None),
             "terms": float(np.log1p(evidence.stress.sum())),
             "unseen": evidence.unseen,
         }
+
+    @property
+    def kind(self) -> str:
+        """Which of the ranker's models suits these candidates."""
+        return f"{'english' if self.evidence.encoded.english else 'other'} {'meaning' if self.embedded else 'words'}"
 
     def matched_words(self, slot: int) -> list[str]:
         """Return the query's words that a candidate holds, the most telling first."""
@@ -44,15 +49,6 @@ class Candidates:
         """Return each of a candidate's matching passages, with the share of the query that it holds."""
         first, last = self._keys.searchsorted((slot << 8, slot + 1 << 8))
         return list(zip((self._keys[first:last] & 255).tolist(), self._covers[first:last].tolist(), strict=True))
-
-    def passage_cosines(self, row: int) -> list[float]:
-        """Return the cosine of each of a row's vectors."""
-        index, query = self.evidence.index, self.evidence.vector
-        if query is None:
-            return []
-        vectors = index.vectors.get(index["first_vector"][row] + np.arange(index["vectors"][row]))
-        factor, offset = self.evidence.encoded.scale
-        return [cosine * factor + offset for cosine in (vectors @ query).tolist()]
 
     def _thread_best(self, values: Array) -> Floats:
         best = np.full(len(self._threads), values.min(), values.dtype)
@@ -67,10 +63,10 @@ class Candidates:
         specific = evidence.specific / (evidence.specific.sum() or 1)
         return {
             "cover": cover,
-            "cover_share": _share(cover),
-            "cover_rank": _rank(cover),
+            "cover_share": share(cover),
+            "cover_rank": rank(cover),
             "exact": exact_cover,
-            "exact_share": _share(exact_cover),
+            "exact_share": share(exact_cover),
             "exact_terms": np.log1p(evidence.stress @ exact),
             "rarest": ((evidence.stress * evidence.rarity)[:, None] * exact).max(0, initial=0),
             "specific": specific @ closeness,
@@ -100,9 +96,9 @@ class Candidates:
             scores.append(evidence.weights @ (counts / (counts + damping)))
         return {
             "passage": best,
-            "passage_share": _share(best),
-            "bm25": _share(scores[0]),
-            "soft_bm25": _share(scores[1]),
+            "passage_share": share(best),
+            "bm25": share(scores[0]),
+            "soft_bm25": share(scores[1]),
             "density": np.bincount(slot, strength * evidence.stress[term], count) / (lengths + 4),
         }
 
@@ -130,13 +126,13 @@ class Candidates:
             "two_before": cover[-2],
             "two_after": cover[2],
             "answers": cover[-1] * self._after_question,
-            "with_before": _share(weights @ np.maximum(near[-1], near[0])),
-            "with_neighbours": _share(weights @ close),
+            "with_before": share(weights @ np.maximum(near[-1], near[0])),
+            "with_neighbours": share(weights @ close),
             "window": window,
-            "window_share": _share(window),
+            "window_share": share(window),
             "first_to_say": weights @ (near[0] - earlier).clip(0) / top,
-            "thread": _share(weights @ threads)[self._thread],
-            "thread_telling": _share(telling @ (threads == 1))[self._thread],
+            "thread": share(weights @ threads)[self._thread],
+            "thread_telling": share(telling @ (threads == 1))[self._thread],
             "thread_best": thread_best,
             "best_of_thread": cover[0] / thread_best.clip(1e-6),
         }
@@ -148,7 +144,9 @@ class Candidates:
         found = {name: bits & bit > 0 for name, bit in cues.BIT.items()}
         standing = bits & cues.STANDING > 0
         subject = self.evidence.spoken_by_subject(rows)
+        found |= {name: np.log1p(index[name][rows] * own, dtype=float) for name in (*cues.COUNTED, "rare_words")}
         return found | {
+            "rarity": index["rarity"][rows] * own,
             "assistant": ~own,
             "length": np.log1p(index["length"][rows].clip(max=200)) / 3,
             "opens": self._near[-1] == 0,
@@ -176,59 +174,3 @@ class Candidates:
             "mentions_period": meant,
             "mentions_date": last > 0,
         }
-
-    def _meaning(self, query: Floats) -> Features:
-        index, (factor, offset) = self.evidence.index, self.evidence.encoded.scale
-        steps = (0, -1, 1, -2, 2)
-        rows, slots = np.unique(np.concatenate([self._near[step] for step in steps]), return_inverse=True)
-        slots = slots.reshape(len(steps), -1)
-        counts = index["vectors"][rows]
-        has = counts > 0
-        vectors = index.vectors.get(ranges(index["first_vector"][rows], counts))
-        starts = (counts.cumsum() - counts)[has]
-        # A row without vectors, such as one stored a moment ago, gets the cosine that its words would suggest.
-        best = (0.05 + 0.65 * self.evidence.cover[rows]) * (rows > 0)
-        whole = best.copy()
-        best[has] = np.maximum.reduceat(np.einsum("ij,j->i", vectors, query), starts) * factor + offset
-        sums = np.zeros((len(rows), len(query)), np.float32)
-        sums[has] = vectors[starts]
-        for extra in range(1, counts.max()):
-            longer = counts > extra
-            sums[longer] += vectors[starts[longer[has]] + extra]
-        lengths = np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-6)
-        whole[has] = (np.einsum("ij,j->i", sums, query) / lengths)[has] * factor + offset
-        best, whole = best.clip(-0.2, 1)[slots], whole.clip(-0.2, 1)[slots]
-        own = sums[slots[0]] / lengths[slots[0], None]
-
-        both = best[0] + whole[0] + self.evidence.cover[self.rows]
-        leaders = np.exp(6 * (both - both.max()))
-        centre = np.einsum("i,ij->j", leaders / leaders.sum(), own)
-        feedback = np.einsum("ij,j->i", own, centre) * factor + offset
-        continues = np.einsum("ij,ij->i", own, sums[slots[1]]) / lengths[slots[1]] * factor + offset
-        thread_best = self._thread_best(best[0])
-        return {
-            "cosine": best[0],
-            "cosine_gap": best[0] - best[0].max(),
-            "cosine_rank": _rank(best[0]),
-            "whole": whole[0],
-            "whole_gap": whole[0] - whole[0].max(),
-            "cosine_before": best[1],
-            "cosine_after": best[2],
-            "cosine_two_before": best[3],
-            "cosine_two_after": best[4],
-            "cosine_answers": best[1] * self._after_question,
-            "cosine_window": whole.max(0) - whole.max(),
-            "cosine_thread": thread_best - best[0].max(),
-            "cosine_in_thread": best[0] - thread_best,
-            "like_the_best": np.where(has[slots[0]], feedback.clip(-0.2, 1), best[0]),
-            "continues": continues.clip(0, 1) * has[slots[0]] * has[slots[1]],
-        }
-
-
-def _share(values: Array) -> Floats:
-    return values / (values.max() or 1)
-
-
-def _rank(values: Array) -> Floats:
-    """Return 1 for the largest value and less for each one below it. Equal values get the same."""
-    return 1 / np.sqrt(1 + np.searchsorted(np.sort(-values), -values))

@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 
 from backstory.errors import InvalidInput
-from backstory.recall import analysis
+from backstory.recall import analysis, cues, related
 from backstory.recall.analysis import Analysis
 from backstory.recall.analyzer import Analyzer
 from backstory.recall.arrays import Array, grown, ranges
@@ -31,6 +31,9 @@ _COLUMNS = {
     "tie": np.uint32,  # breaks ties the same way, whatever the order of adding
     "length": np.int32,
     "cues": np.uint16,
+    **dict.fromkeys(cues.COUNTED, np.uint8),
+    "rare_words": np.uint16,
+    "rarity": np.float32,  # of its terms in ordinary English, on average
     "fingerprint": np.uint32,
     "mention_start": np.float64,
     "mention_end": np.float64,
@@ -41,6 +44,7 @@ _COLUMNS = {
 }
 _ROW_BYTES = sum(np.dtype(kind).itemsize for kind in _COLUMNS.values())
 _SOURCE_BYTES = 450  # a Source with its id and conversation, and its places in the dicts
+_RARE = 0.7
 _THREAD_BYTES = 250
 _EMPTY_BYTES = 5000
 
@@ -103,6 +107,10 @@ class Index:
         self.tagged.update(source.id for source in new if source.tags)
         self._source_bytes += sum(map(_size, new))
         self._columns = {name: grown(column, len(self.ids)) for name, column in self._columns.items()}
+        terms = np.frombuffer(b"".join(each.terms for each in analyses), "<u4")
+        styles = np.frombuffer(b"".join(each.style for each in analyses), np.uint8).reshape(len(new), -1)
+        lengths = np.array([len(each.places) for each in analyses])
+        owners, rarities = np.repeat(np.arange(len(new)), lengths), related.rarity(terms)
         for name, values in {
             "role": [_ROLES[source.role] for source in new],
             "at": [source.at for source in new],
@@ -111,7 +119,10 @@ class Index:
             "thread": self._thread(new, first),
             "seq": [source.seq or 0 for source in new],
             "tie": [crc32(f"{s.conversation or s.text[:99]}/{s.seq}".encode(errors="replace")) for s in new],
-            "length": [len(each.places) for each in analyses],
+            "length": lengths,
+            **dict(zip(cues.COUNTED, styles.T, strict=True)),
+            "rare_words": np.bincount(owners, rarities > _RARE, len(new)),
+            "rarity": np.bincount(owners, rarities, len(new)) / lengths.clip(1),
             "cues": [each.cues for each in analyses],
             "fingerprint": [each.fingerprint for each in analyses],
             "mention_start": [each.mention[0] for each in analyses],
@@ -119,11 +130,7 @@ class Index:
         }.items():
             self[name][first:] = values
         rows = np.arange(first, len(self.ids))
-        self.postings.add(
-            np.frombuffer(b"".join(each.terms for each in analyses), "<u4"),
-            np.repeat(rows, self["length"][first:]),
-            np.frombuffer(b"".join(each.places for each in analyses), np.uint8),
-        )
+        self.postings.add(terms, first + owners, np.frombuffer(b"".join(each.places for each in analyses), np.uint8))
         self._add_vectors(rows, analyses)
 
     def attach(self, derived: Mapping[str, bytes]) -> None:

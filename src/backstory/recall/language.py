@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 import msgspec
 
@@ -11,6 +12,7 @@ from backstory.errors import InvalidInput
 
 _CODE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*")
 _ACCENTS = re.compile("(?<=[A-Za-zΑ-ω])[\u0300-\u036f]+|[\u064b-\u0652\u0591-\u05bd]")
+_NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
 _LONGEST_SMALL_TALK = 80
 
 
@@ -19,6 +21,7 @@ class Language(msgspec.Struct, frozen=True):
 
     stop: str = ""
     small_talk: str = ""
+    first_person: str = ""
 
 
 def check_language(language: str) -> None:
@@ -50,7 +53,28 @@ def is_small_talk(text: str, language: str) -> bool:
 @cache
 def stop_words(language: str) -> frozenset[str]:
     """Return the words that say nothing about a topic. English and Chinese ones are always among them."""
-    return frozenset(fold(" ".join(table.stop for table in _tables(language))).casefold().split())
+    return _words(table.stop for table in _tables(language))
+
+
+@cache
+def foreign_stop_words() -> frozenset[str]:
+    """Return the stop words of every listed language but English."""
+    return _words(table.stop for code, table in _languages().items() if code != "en")
+
+
+@cache
+def first_person_words() -> frozenset[str]:
+    """Return "I", "my" and the like in every listed language but English."""
+    return _words(table.first_person for table in _languages().values())
+
+
+def mostly_latin(text: str) -> bool:
+    """Tell whether other scripts than Latin make up only a small part of the text."""
+    return text.isascii() or len(_NOT_LATIN.findall(text)) < len(text.strip()) / 4
+
+
+def _words(lists: Iterable[str]) -> frozenset[str]:
+    return frozenset(fold(" ".join(lists)).casefold().split())
 
 
 def _plain(text: str) -> list[str]:
@@ -65,5 +89,9 @@ def _small_talk(language: str) -> re.Pattern[str]:
 
 
 def _tables(language: str) -> list[Language]:
-    known = msgspec.toml.decode((files(__package__) / "data/languages.toml").read_bytes(), type=dict[str, Language])
-    return [known[code] for code in ("en", "zh", language) if code in known]
+    return [table for code, table in _languages().items() if code in ("en", "zh", language)]
+
+
+@cache
+def _languages() -> dict[str, Language]:
+    return msgspec.toml.decode((Path(__file__).parent / "data/languages.toml").read_bytes(), type=dict[str, Language])

@@ -3,13 +3,14 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from backstory.recall.arrays import Floats
 from backstory.recall.embedders import Embedder
 from backstory.recall.encoder import DEFAULT, Encoder
+from backstory.recall.language import mostly_latin
+from backstory.runtime.cached import cached_property
 
 logger = logging.getLogger("backstory")
 
@@ -17,7 +18,6 @@ _LONGEST = 800
 _BATCH = 32
 _GIVE_UP = 12  # failed calls in a row: the embedder is down, and halving further would only hammer it
 _UNSENDABLE = re.compile("[\0\ud800-\udfff]")
-_NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
 
 # The ranker is fitted to the default encoder's cosines. Another model's are mapped onto those, by how it scores
 # these pairs and their mismatches.
@@ -42,9 +42,7 @@ class Meaning:
 
     def understands(self, text: str) -> bool:
         """Tell whether a text is worth embedding. The default encoder cannot read other scripts than Latin."""
-        if not self.default or text.isascii():
-            return bool(text.strip())
-        return len(_NOT_LATIN.findall(text)) < len(text.strip()) / 4
+        return bool(text.strip()) and (not self.default or mostly_latin(text))
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return a unit vector for each text."""

@@ -9,7 +9,7 @@ import numpy as np
 from backstory.recall.arrays import Array, Ints, ranges
 
 MOST_ROWS = 2**24
-_RATIO = 16
+_RATIO = 32
 
 
 class Postings:
@@ -37,13 +37,14 @@ class Postings:
 
     def find(self, terms: Array, most: Array) -> tuple[Ints, Ints, Ints]:
         """Return the terms' postings as: which term, row, passage. A term with more than its `most` gives none."""
-        low = terms.astype(np.uint64) << 32
+        order = np.argsort(terms)  # searching in order stays within the processor's cache
+        low, most = terms[order].astype(np.uint64) << 32, most[order]
         bounds = [(run.searchsorted(low), run.searchsorted(low | 0xFFFFFFFF, "right")) for run in self._runs]
         wanted = sum(end - start for start, end in bounds) <= most
         which, found = [np.empty(0, np.intp)], [np.empty(0, np.uint64)]
         for run, (start, end) in zip(self._runs, bounds, strict=True):
             counts = (end - start) * wanted
-            which.append(np.repeat(np.arange(len(terms)), counts))
+            which.append(np.repeat(order, counts))
             found.append(run[ranges(start, counts)])
         keys = np.concatenate(found).view(np.int64)
         return np.concatenate(which), keys >> 8 & MOST_ROWS - 1, keys & 255

@@ -1,23 +1,25 @@
 """Reads a query: what in it is the question, its terms, its date, its kind and its vector."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
 from backstory.recall import cues, dates, related
 from backstory.recall.analyzer import Analyzer
 from backstory.recall.arrays import Floats
-from backstory.recall.language import fold
+from backstory.recall.language import first_person_words, fold, foreign_stop_words, mostly_latin
 from backstory.recall.source import Query
-from backstory.recall.words import Words, term_id, tokens
+from backstory.recall.words import Words, is_unspaced, term_id, tokens
 
 _SHORT = 600  # characters; a longer query is a question with something pasted
 _PASTED = 1500  # characters of that, from each end, that still count a little
-_MOST_TERMS = 160
+_MOST_TERMS = 300
 _ENGLISH = Words("en")
-_PASTED_WEIGHT, _PREVIOUS_WEIGHT, _FRAME_WEIGHT, _CHARACTER_WEIGHT = 0.05, 0.7, 0.3, 0.6
+_PASTED_WEIGHT, _PREVIOUS_WEIGHT, _FRAME_WEIGHT = 0.05, 0.7, 0.3
 _SENTENCE = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[。！？])")
 _PROSE = re.compile(r"[^\W\d_]|[ ,']")
 _LEANS_BACK = re.compile(
@@ -38,6 +40,7 @@ class Term:
 
     word: str
     weight: float
+    guessed: bool  # a pair of characters from a script without spaces, which may be no word at all
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,9 @@ class Encoded:
     terms: dict[int, Term]
     cues: dict[str, float]
     period: tuple[float, float, str] | None
-    vector: Floats | None = None
+    english: bool  # so English cues and related words apply
+    embed: Callable[[str], Floats] | None = None  # gives the vector of `focus`, or of a rewording, without waiting
     scale: tuple[float, float] = (1.0, 0.0)
-    embed: Callable[[str], Floats] | None = None  # set if embedding another wording is quick and local
 
 
 def keywords_only(analyzer: Analyzer, query: Query) -> Encoded:
@@ -70,8 +73,11 @@ def keywords_only(analyzer: Analyzer, query: Query) -> Encoded:
         focus = f"{previous} {focus}"
     if len(query.text) > _SHORT:
         parts.append((f"{query.text[-_PASTED:]} {query.text[:_PASTED]}", _PASTED_WEIGHT))
-    terms = _terms(analyzer, parts, set(tokens(period[2])) if period else set())
-    return Encoded(query, analyzer, focus, terms, found, period)
+    english = analyzer.language == "en" and _is_english(focus)
+    if not english and _is_personal(lowered):
+        found["personal"] = 1.0
+    minor = {*tokens(period[2] if period else ""), *(() if english else foreign_stop_words())}
+    return Encoded(query, analyzer, focus, _terms(analyzer, parts, minor), found, period, english)
 
 
 def encode_query(analyzer: Analyzer, query: Query) -> Encoded:
@@ -80,22 +86,25 @@ def encode_query(analyzer: Analyzer, query: Query) -> Encoded:
     meaning = analyzer.meaning
     if not analyzer.ready or meaning is None or not meaning.understands(encoded.focus):
         return encoded
-    if meaning.default and not _is_english(encoded.focus):
+    if meaning.default and not (encoded.english or _is_english(encoded.focus)):
         return encoded
-    embed = (lambda text: meaning.embed([text])[0]) if meaning.local else None
-    return replace(encoded, vector=meaning.embed([encoded.focus])[0], scale=meaning.scale, embed=embed)
+    if meaning.local:  # a millisecond, best spent once the index has told which names in the query are speakers
+        return replace(encoded, embed=cache(lambda text: meaning.embed([text])[0]), scale=meaning.scale)
+    vector = meaning.embed([encoded.focus])[0]
+    return replace(encoded, embed=lambda _: vector, scale=meaning.scale)
 
 
-def _terms(analyzer: Analyzer, parts: Iterable[tuple[str, float]], date_words: set[str]) -> dict[int, Term]:
+def _terms(analyzer: Analyzer, parts: Iterable[tuple[str, float]], minor: set[str]) -> dict[int, Term]:
     terms: dict[int, Term] = {}
     for text, weight in parts:
-        for token in dict.fromkeys(tokens(text)):
-            for term in analyzer.words.terms(token):
-                frames = term in _FRAME or token.lower() in date_words
-                share = _FRAME_WEIGHT if frames else _CHARACTER_WEIGHT if len(term) == 1 else 1.0
-                if len(terms) < _MOST_TERMS:
-                    word = term if term in token and not term.isascii() else token
-                    terms.setdefault(term_id(term), Term(word, weight * share))
+        found = [(term, token) for token in tokens(text) for term in analyzer.words.terms(token)]
+        counts = Counter(term for term, _ in found)
+        for term, token in found:
+            if len(terms) < _MOST_TERMS and term_id(term) not in terms:
+                word = term if is_unspaced(token) else token
+                frames = term in _FRAME or word.lower() in minor
+                stress = (_FRAME_WEIGHT if frames else 1.0) * min(counts[term], 4) ** 0.5
+                terms[term_id(term)] = Term(word, weight * stress, bool(is_unspaced(token)) and len(term) > 1)
     return terms
 
 
@@ -122,5 +131,12 @@ def _is_follow_up(analyzer: Analyzer, lowered: str) -> bool:
 
 def _is_english(text: str) -> bool:
     words = [token.lower() for token in tokens(text) if token.isalpha()]
-    ids = np.array([term_id(term) for word in words for term in _ENGLISH.terms(word)], np.uint32)
-    return bool((related.look_up(ids)[1] == 0).sum() <= 0.4 * len(words))
+    content = [(word, terms[0]) for word in words if (terms := _ENGLISH.terms(word))]
+    ids = np.array([term_id(term) for _, term in content], np.uint32)
+    foreign = np.array([word in foreign_stop_words() for word, _ in content], bool) & (related.share(ids) < 1e-3)
+    return mostly_latin(text) and bool(np.where(foreign, 2, ~related.known(ids)).sum() <= len(words) / 2)
+
+
+def _is_personal(text: str) -> bool:
+    pieces = {piece for token in tokens(text) for piece in (token, *(token if is_unspaced(token) else ()))}
+    return not first_person_words().isdisjoint(pieces)

@@ -1,12 +1,12 @@
 """Turns features into scores, with the weights in data/ranker.json (made by scripts/ranker/fit.py).
 
 One small network orders the candidates. A second, the gate, says how likely it is that any of them is wanted. There is
-a pair for searches with vectors and a pair for keywords alone.
+a pair for each kind of search: with vectors or by words alone, in English or in another language.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -15,6 +15,7 @@ import numpy as np
 from backstory.recall.arrays import Array, Floats
 from backstory.recall.features import Candidates
 from backstory.recall.index import NOTE, TOOL
+from backstory.runtime.cached import cached_property
 
 FILE = Path(__file__).parent / "data/ranker.json"
 
@@ -63,7 +64,7 @@ Models = Mapping[str, Model]
 
 @cache
 def fitted() -> Models:
-    """Return the shipped models, "meaning" and "words"."""
+    """Return the shipped models, by `Candidates.kind`."""
     return msgspec.json.decode(FILE.read_bytes(), type=dict[str, Model])
 
 
@@ -89,7 +90,7 @@ def gate_inputs(candidates: Candidates, share: Floats) -> dict[str, float]:
 
 def judge(candidates: Candidates, models: Models) -> tuple[float, Floats, Floats]:
     """Return the chance that anything is wanted, each candidate's share, and the chance that each is wanted."""
-    model = models["meaning" if candidates.embedded else "words"]
+    model = models[candidates.kind]
     share = shares(candidates, model.order)
     gate = float(_sigmoid(model.gate(gate_inputs(candidates, share)))[0])
     slope, intercept = model.calibration

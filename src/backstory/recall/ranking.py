@@ -1,50 +1,51 @@
 """One index's answer to a query: its candidates in order, each able to quote itself and say why it is there."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from backstory.recall import analysis, cues, ranker
+from backstory.recall import analysis, cues, ranker, similarity
 from backstory.recall.arrays import Array
 from backstory.recall.features import Candidates
 from backstory.recall.quote import quote
 from backstory.recall.source import Match, Source
+from backstory.runtime.cached import cached_property
 
 _FAINT_COSINE = 0.12
 _CLEAR_COSINE = 0.3
-_CLEARLY_RELATED = 0.2
+_FAINTLY_RELATED, _CLEARLY_RELATED = 0.1, 0.2
+_REPEAT_FADE = 0.01
 
 
 class Ranking:
-    """`found` holds, best first, the candidates that have some reason to be there."""
+    """`gate` is the chance that any of the candidates is wanted."""
 
     def __init__(self, candidates: Candidates, models: ranker.Models) -> None:
         self.candidates, self.index = candidates, candidates.evidence.index
         self.encoded = candidates.evidence.encoded
         self.gate, self.shares, self.scores = ranker.judge(candidates, models)
-        newest_first = np.flatnonzero(self._reasoned())[::-1]
-        self.order = newest_first[np.argsort(-self.shares[newest_first], kind="stable")]
 
-    def found(self) -> list["Found"]:
-        """Return the candidates, best first. Older copies of a text come after everything else."""
-        repeat = np.ones(len(self.order), bool)
-        prints = self.index["fingerprint"][self.candidates.rows[self.order]]
-        newest = np.argsort(-self.order)
-        repeat[newest[np.unique(prints[newest], return_index=True)[1]]] = False
-        best: dict[int, int] = {}
-        found = []
-        for slot, fingerprint, again in zip(self.order.tolist(), prints.tolist(), repeat.tolist(), strict=True):
-            leader = best.setdefault(fingerprint, slot)  # the newest copy takes the place of the best one
-            fade = 0.1 if again else 1.0
-            found.append(Found(self, slot, self.scores[leader].item() * fade, self.shares[leader].item() * fade, again))
-        return found
+    def found(self, limit: int) -> list["Found"]:
+        """Return the best candidates that have some reason to be there. Ties go to the newer."""
+        slots = np.flatnonzero(self._reasoned())[::-1]
+        prints = self.index["fingerprint"][self.candidates.rows[slots]]
+        _, newest, group = np.unique(prints, return_index=True, return_inverse=True)
+        # The newest copy of a text takes the place of its best copy, and the older ones fade.
+        leader = np.empty(len(newest), np.intp)
+        rising = np.argsort(self.shares[slots], kind="stable")
+        leader[group[rising]] = slots[rising]
+        repeat = newest[group] != np.arange(len(slots))
+        fade = np.where(repeat, _REPEAT_FADE, 1.0)
+        scores, shares = self.scores[leader[group]] * fade, self.shares[leader[group]] * fade
+        best = np.argsort(-scores, kind="stable")[:limit]
+        columns = (column[best].tolist() for column in (slots, scores, shares, repeat))
+        return [Found(self, *values) for values in zip(*columns, strict=True)]
 
     def _reasoned(self) -> Array:
         features, asked = self.candidates.features, self.candidates.asked
         reasons = [
             features["exact"] > 0,
-            features["related"] >= _CLEARLY_RELATED,
+            features["related"] >= np.where(features["first_person"], _FAINTLY_RELATED, _CLEARLY_RELATED),
             features["answers"] >= 0.5,
             features["in_period"] | features["mentions_period"],
             features["advice_standing"] * features["limit"] > 0,
@@ -52,7 +53,11 @@ class Ranking:
             features["subject"] & (asked["terms"] < 0.5),
         ]
         if self.candidates.embedded:
-            reasons += [features["cosine"] >= _FAINT_COSINE, features["with_neighbours"] >= 0.5]
+            reasons += [
+                features["cosine"] >= np.where(features["first_person"], _FAINT_COSINE / 2, _FAINT_COSINE),
+                features["with_neighbours"] >= 0.5,
+                features["advice_standing"] > 0,
+            ]
         return np.any(reasons, axis=0)  # type: ignore[no-any-return]
 
 
@@ -92,7 +97,7 @@ class Found:
             worth[place] = cover
         if self.source.role in ("user", "note"):
             places = analysis.embedded_places(count)
-            cosines = candidates.passage_cosines(self.row)
+            cosines = similarity.passage_cosines(candidates.evidence, self.row)
             for place, cosine in zip(places, cosines, strict=True) if len(cosines) == len(places) else ():
                 worth[place] += max(cosine, 0)
         return worth
@@ -105,7 +110,7 @@ class Found:
             reasons.append(f"words: {', '.join(words)}")
         if candidates.embedded and features["cosine"][slot] >= _CLEAR_COSINE:
             reasons.append("similar meaning")
-        elif not words and features["related"][slot] >= _CLEARLY_RELATED:
+        elif not words and features["related"][slot] >= _FAINTLY_RELATED:
             reasons.append("related words")
         if encoded.period and (features["in_period"][slot] or features["mentions_period"][slot]):
             reasons.append(f"date: {encoded.period[2]}")

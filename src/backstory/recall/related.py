@@ -8,31 +8,43 @@ import numpy as np
 from backstory.recall.arrays import Array, Floats, Ints
 
 FILE = Path(__file__).parent / "data/related.npz"  # made by scripts/ranker/related_words.py
+_RAREST = 1e-4
 
 
-def look_up(ids: Array) -> tuple[Array, Floats]:
-    """Return whether each term is an English word, and the share of ordinary messages that hold it."""
-    known, rows = _rows(ids)
-    return known, _table()["share"][rows].astype(np.float64) * known
+def known(ids: Array) -> Array:
+    """Tell which terms are English words."""
+    return _rows(ids)[0]
+
+
+def share(ids: Array) -> Floats:
+    """Return the share of ordinary English messages that hold each term."""
+    listed, rows = _rows(ids)
+    return _table()["share"][rows].astype(np.float64) * listed
+
+
+def rarity(ids: Array) -> Floats:
+    """Return how rare each term is in ordinary English, from 0 to 1."""
+    distinct, places = np.unique(ids, return_inverse=True)
+    return (np.log(share(distinct) + _RAREST) / np.log(_RAREST))[places]  # type: ignore[no-any-return]
 
 
 def expand(ids: Array) -> tuple[Ints, Array, Floats]:
     """Return the terms and those related to them, as: which of `ids` each stands for, its id, its closeness."""
-    known, rows = _rows(ids)
+    listed, rows = _rows(ids)
     table = _table()
-    neighbours = table["ids"][table["neighbours"][rows[known]]]
-    closeness = table["fiftieths"][rows[known]].ravel() / np.float32(50)
+    neighbours = table["ids"][table["neighbours"][rows[listed]]]
+    closeness = table["fiftieths"][rows[listed]].ravel() / np.float32(50)
     return (
-        np.concatenate([np.arange(len(ids)), np.repeat(np.flatnonzero(known), neighbours.shape[1])]),
+        np.concatenate([np.arange(len(ids)), np.repeat(np.flatnonzero(listed), neighbours.shape[1])]),
         np.concatenate([ids, neighbours.ravel()]),
         np.concatenate([np.ones(len(ids), np.float32), closeness.clip(max=0.9)]),
     )
 
 
 def _rows(ids: Array) -> tuple[Array, Ints]:
-    listed = _table()["ids"]
-    rows = np.searchsorted(listed, ids) % len(listed)
-    return listed[rows] == ids, rows
+    words = _table()["ids"]
+    rows = np.searchsorted(words, ids) % len(words)
+    return words[rows] == ids, rows
 
 
 @cache

@@ -20,7 +20,7 @@ _DEPTH = 50  # any limit up to this ranks the same candidates
 
 def search(indexes: Sequence[Index], encoded: Encoded, limit: int) -> list[Match]:
     """Return the best matches, best first."""
-    found = [each for ranking in _rank(indexes, encoded, -(-limit // _DEPTH)) for each in ranking.found()]
+    found = [each for ranking in _rank(indexes, encoded, -(-limit // _DEPTH)) for each in ranking.found(limit)]
     return [each.match(_HIT_CHARACTERS) for each in sorted(found, key=lambda each: -each.score)[:limit]]
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from backstory import tokens
-from backstory.recall import analysis, cues
+from backstory.recall import analysis, block, cues
 from backstory.recall.arrays import near_top
-from backstory.recall.block import render
 from backstory.recall.index import NOTE
 from backstory.recall.ranking import Found, Ranking
 from backstory.recall.source import Match, Source
 
-GATE = 0.5
+GATE = 0.4  # under a half: a missed allergy costs more than a needless line
 _LEAST_SHARE = 0.004  # of the best candidate's
+_CONSIDERED = 60
 _MOST_MISSES = 3
 _SENTENCE, _FRAGMENT = 130, 40  # characters
 _CHARACTERS_PER_TOKEN = 3
@@ -21,39 +21,40 @@ _ASKS = cues.BIT["asks"] | cues.BIT["request"]
 
 def select(rankings: Sequence[Ranking], budget: int) -> list[Match]:
     """Return what is worth injecting, best first."""
-    block = _Block(budget)
+    chosen = _Chosen(budget)
     wanted = []
     for ranking in rankings:
-        if ranking.gate >= GATE and (found := ranking.found()):
-            block.note_prompt(ranking)
+        if ranking.gate >= GATE and (found := ranking.found(_CONSIDERED)):
+            chosen.note_prompt(ranking)
             least = _LEAST_SHARE * max(each.share for each in found)
             wanted += [each for each in found if each.share >= least and not each.repeat]
     misses = 0
-    for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), block):
-        misses += not block.offer(each)
+    for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), chosen):
+        misses += not chosen.offer(each)
         if misses == _MOST_MISSES:
             break
-    return block.matches
+    return chosen.matches
 
 
-def _newest_rival_first(wanted: list[Found], block: "_Block") -> Iterator[Found]:
+def _newest_rival_first(wanted: list[Found], chosen: "_Chosen") -> Iterator[Found]:
     """Yield the candidates, led by the latest restatement of the best one: it may be the only one still true."""
     if wanted and (best := wanted[0].source).role in ("user", "note"):
-        terms = block.terms(wanted[0], wanted[0].match(2 * _SENTENCE))
-        later = [each for each in wanted[:60] if each.source.at > best.at and each.source.role in ("user", "note")]
+        terms = chosen.terms(wanted[0], wanted[0].match(2 * _SENTENCE))
+        later = [each for each in wanted if each.source.at > best.at and each.source.role in ("user", "note")]
         for each in sorted(later, key=lambda each: -each.source.at):
             if each.source.speaker == best.speaker and len(each.source.text) <= 3 * len(best.text) + _SENTENCE:
-                others = block.terms(each, each.match(2 * _SENTENCE))
+                others = chosen.terms(each, each.match(2 * _SENTENCE))
                 if 3 * len(terms & others) >= len(terms | others) or each.share >= 0.5 * wanted[0].share:
                     yield each
                     break
     yield from wanted
 
 
-class _Block:
+class _Chosen:
     def __init__(self, budget: int) -> None:
         self.matches: list[Match] = []
-        self._budget = budget
+        self._budget = self._room = budget
+        self._shared: set[str] = set()
         self._prints: set[int] = set()
         self._said: list[tuple[Source, set[int]]] = []
         self._known: dict[str, list[int]] = {}
@@ -99,10 +100,14 @@ class _Block:
     def _add(self, match: Match) -> bool:
         if any(other.source.id == match.source.id for other in self.matches):
             return False
-        fits = tokens.estimate(render([*self.matches, match])) <= self._budget
-        if fits:
-            self.matches.append(match)
-        return fits
+        *shared, own = block.parts(match)
+        cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
+        if cost > self._room:
+            return False
+        self.matches.append(match)
+        self._shared.update(shared)
+        self._room -= cost
+        return True
 
     def _repeats(self, source: Source, terms: set[int]) -> bool:
         for other, said in self._said:

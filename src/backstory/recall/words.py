@@ -15,7 +15,7 @@ _LETTER = f"[^\\W_{_UNSPACED}]"
 _SPACED = f"(?:{_LETTER}+|[\u0900-\u0963\u0966-\u0dff]+)++"  # \w leaves out the vowel signs of Indic scripts
 _TOKEN = re.compile(f"{_SPACED}(?:[-_./@]{_SPACED})*+|[{_UNSPACED}]+")
 _JOINT = re.compile(r"[-_./@]|(?<=[a-z]{2})(?=[A-Z])|(?<=\d)(?=[a-zA-Z]{2,4}$)")
-_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+is_unspaced = re.compile(f"[{_UNSPACED}]").match
 _WORD_CHARACTERS = re.compile(f"^[{_HANGUL}]|[{_HAN}]")  # these can be a word on their own
 _LONGEST = 100
 _IRREGULAR = dict(
@@ -54,10 +54,10 @@ class Words:
 
     def terms(self, token: str) -> list[str]:
         """Return the terms of one token. A stop word has none."""
-        if _IS_UNSPACED(token):
+        if is_unspaced(token):
             pairs = [token[i : i + 2] for i in range(len(token) - 1)] or [token]
             found = dict.fromkeys(pairs + _WORD_CHARACTERS.findall(token))
-            return [term for term in found if term not in self.stop and not self.stop.issuperset(term)]
+            return [term for term in found if term not in self.stop and self.stop.isdisjoint(term)]
         token = token[:_LONGEST]
         parts = [token] if token.isalpha() and token[1:].islower() else _JOINT.split(token)
         words = [word for part in [*parts, token][: len(parts) + (len(parts) > 1)] if (word := part.casefold())]
