@@ -64,7 +64,8 @@ def pydantic(url, memory, folder):
 
     async def turn(text):
         earlier = await store.load("chat")
-        await store.save(await agent.run(text, **{"conversation": earlier} if earlier else {"conversation_id": "chat"}))
+        options = {"conversation": earlier} if earlier else {"conversation_id": "chat"}
+        await store.save(await agent.run(text, usage_limits=pydantic_ai.UsageLimits(request_limit=None), **options))
 
     return turn
 
@@ -79,7 +80,16 @@ class Echo(AgentExecutor):
 
 def a2a(url, memory, folder):
     interface = AgentInterface(url="http://127.0.0.1/", protocol_binding="JSONRPC", protocol_version="1.0")
-    card = AgentCard(name="Echo", supported_interfaces=[interface])
+    card = AgentCard(
+        name="Echo",
+        description="Echoes.",
+        version="1",
+        supported_interfaces=[interface],
+        capabilities={"streaming": False},
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[{"id": "echo", "name": "Echo", "description": "Echoes.", "tags": ["echo"]}],
+    )
     handler = DefaultRequestHandler(BackstoryExecutor(Echo(), memory) if memory else Echo(), InMemoryTaskStore(), card)
     http = httpx.AsyncClient(transport=httpx.ASGITransport(Starlette(routes=create_jsonrpc_routes(handler, "/"))))
     client = ClientFactory(ClientConfig(httpx_client=http)).create(card)

@@ -140,3 +140,11 @@ async def test_a_run_that_waits_for_approval_resumes_in_another_session_object(m
     assert fake.requests[1].extends(fake.requests[0])
     kinds = [item.get("type") for item in await session.get_items()]
     assert kinds == [None, "function_call", "function_call_output", "message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_run_may_begin_with_the_result_of_a_stored_call(memory, fake, url, stream):
+    app = OpenAIAgents(memory, url, "responses", stream=stream)
+    await app.session.add_items(ITEMS[:2])
+    await app.say(ITEMS[2:3])
+    assert fake.requests[0].messages == ITEMS[:3]

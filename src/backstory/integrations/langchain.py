@@ -53,11 +53,13 @@ class BackstoryMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         return response
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        _keep_last_results(self._scopes.of(runtime), state["messages"])
+        if results := _last_results(state["messages"]):
+            _append(self._scopes.of(runtime), results)
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
-        scope = self._scopes.of(runtime)
-        await scope.engine.workers.run(partial(_keep_last_results, scope, state["messages"]))
+        if results := _last_results(state["messages"]):
+            scope = self._scopes.of(runtime)
+            await scope.engine.workers.run(partial(_append, scope, results))
 
 
 async def _call(scope: Scope, request: ModelRequest[Any], handler: Callable[..., Any], io: Io) -> Any:
@@ -100,11 +102,14 @@ def _ask(model: BaseChatModel | str, instructions: str, text: str) -> str:
     return _text(reply)
 
 
-def _keep_last_results(scope: Scope, messages: Sequence[AnyMessage]) -> None:
-    """Store the results that end a run, as with structured output or `return_direct`. No model call carries them."""
-    results = list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))
-    if results and scope.conversation is not None:
-        carried = [packed(_item(message), _FRAMEWORK) for message in reversed(results)]
+def _last_results(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Return the results that end a run, as with structured output or `return_direct`. No model call carries them."""
+    return list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))[::-1]
+
+
+def _append(scope: Scope, results: list[AnyMessage]) -> None:
+    if scope.conversation is not None:
+        carried = [packed(_item(message), _FRAMEWORK) for message in results]
         Conversation(scope, scope.conversation).append(carried, format="anthropic")
 
 

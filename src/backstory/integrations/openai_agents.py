@@ -18,6 +18,7 @@ from backstory.conversation import Conversation
 from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.base import Reply
+from backstory.formats.repair import NO_RESULT
 from backstory.integrations._attach import blocking, origin
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
@@ -138,8 +139,7 @@ class BackstorySession:
         items = limits.plain_json(given)
         unsaved = self._unsaved(items)
         prompt = self._prompt(unsaved, request, source, keep=bool(unsaved))
-        ours, theirs = _identities(prompt), _identities(items)
-        if ours[-1:] == theirs[-1:] and set(ours) <= set(theirs):
+        if _stands_for(prompt, items):
             return prompt
         # A handoff's filter or a limit left something out. The question still gains what was recalled for it.
         asked = next((item for item in reversed(prompt) if item.get("role") == "user"), None)
@@ -185,6 +185,19 @@ def _items(entry: Entry) -> list[Json]:
 
 def _closing_questions(items: Sequence[Any]) -> int:
     return sum(1 for _ in takewhile(lambda item: _WIRE.read(item).role == "user", reversed(items)))
+
+
+def _stands_for(prompt: list[Json], items: list[Json]) -> bool:
+    """Tell whether the prompt ends as the items do, and says nothing that they leave out."""
+    parting = next((i for i, (a, b) in enumerate(zip(prompt, items, strict=False)) if a != b), None)
+    start = max(min(len(prompt), len(items)) - 1, 0) if parting is None else parting  # both agree before this
+    prompt, items = prompt[start:], items[start:]
+    # A streamed run may bring a result that is not stored yet.
+    missing = {item.get("call_id") for item in prompt if item.get("output") == NO_RESULT.text}
+    if any(item.get("call_id") in missing and item.get("output", NO_RESULT.text) != NO_RESULT.text for item in items):
+        return False
+    ours, theirs = _identities(prompt), _identities(items)
+    return ours[-1:] == theirs[-1:] and set(ours) <= set(theirs)
 
 
 def _identities(items: list[Json]) -> list[str]:
