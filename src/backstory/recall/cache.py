@@ -113,6 +113,7 @@ class ShelfIndex:
 
     def _start(self) -> None:
         with no_fork:
+            from backstory.recall import meaning, search  # noqa: F401 (other threads would load them unguarded)
             from backstory.recall.index import Index
 
         snapshot = self.shelf.read()

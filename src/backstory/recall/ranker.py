@@ -25,7 +25,7 @@ _NOTE_BONUS, _TOOL_PENALTY = 0.7, 1.0
 _ABSOLUTE = (
     *("cover", "exact", "exact_terms", "specific", "most_specific", "related", "passage", "window", "near_period"),
     *("assistant", "first_person", "taste", "limit", "identity", "asks", "request", "advice_standing"),
-    *("identity_identity", "cosine", "whole"),
+    *("identity_identity", "code", "keywords_exact", "cosine", "whole"),
 )
 
 

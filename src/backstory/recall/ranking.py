@@ -47,7 +47,7 @@ class Ranking:
             features["exact"] > 0,
             features["related"] >= np.where(features["first_person"], _FAINTLY_RELATED, _CLEARLY_RELATED),
             features["answers"] >= 0.5,
-            features["in_period"] | features["mentions_period"],
+            (features["in_period"] | features["mentions_period"]) & ~features["assistant"],
             features["advice_standing"] * features["limit"] > 0,
             features["identity_identity"] > 0,
             features["subject"] & (asked["terms"] < 0.5),

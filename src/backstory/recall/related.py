@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from backstory.recall.arrays import Array, Floats, Ints
+from backstory.runtime.forks import no_fork
 
 FILE = Path(__file__).parent / "data/related.npz"  # made by scripts/ranker/related_words.py
 _RAREST = 1e-4
@@ -49,5 +50,5 @@ def _rows(ids: Array) -> tuple[Array, Ints]:
 
 @cache
 def _table() -> dict[str, Array]:
-    with np.load(FILE) as arrays:
+    with no_fork, np.load(FILE) as arrays:  # numpy imports what it needs for this as it goes
         return dict(arrays)
