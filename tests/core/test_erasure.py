@@ -7,6 +7,7 @@ from apps import App, Wrapped, assistant, filler, texts, user
 from core.traces import stored_bytes
 
 from backstory import AccessDenied, Erased, InvalidInput
+from backstory.testing import Reply
 
 SECRET = "zanzibar7731"
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -63,6 +64,27 @@ def test_a_forgotten_message_leaves_summaries_recall_other_processes_and_the_dis
     assert all(SECRET not in str(request.body) for request in fake.requests)
     assert app.chat.load().digest.summary == "They spoke."
     assert held(SECRET) == fake.refusals == []
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize(
+    ("format", "block"),
+    [
+        ("anthropic", {"type": "compaction", "content": f"The code is {SECRET}."}),
+        ("responses", {"type": "compaction", "id": "cmp_1", "encrypted_content": SECRET}),
+    ],
+)
+def test_forgetting_reaches_a_providers_compaction_block(app, held, format, block):
+    app = app.but(format=format)
+    app.fake.script("Noted.", Reply("Carrying on.", native=[block]))
+    history = []
+    for text in (f"My code is {SECRET}", "More"):
+        history += [user(text), *app.say(text)]
+    app.memory.user("alex").forget(app.chat.entries()[0].id)
+    app.say([*history, user("Go on")])
+    assert SECRET not in app.prompt
+    assert "Carrying on." in app.prompt
+    assert held(SECRET) == app.fake.refusals == []
 
 
 def test_forgetting_an_unknown_id_is_told_apart(memory):

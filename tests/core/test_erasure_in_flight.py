@@ -178,6 +178,20 @@ def test_what_lands_just_before_an_erasures_commit_goes_with_it(open_memory, oth
     assert chat.append("Again")[0].seq == landed[0].seq + 1
 
 
+@pytest.mark.parametrize(("erased", "left"), [("speaker", ["Noted."]), ("conversation", [])])
+def test_a_turn_erased_before_its_commit_is_sent_again_stays_erased(open_memory, other, durable_url, erased, left):
+    def land_and_erase():
+        store.store.commit(*store.held)
+        assert other.user("alex").erase(speaker="Bo") if erased == "speaker" else WHOLE[erased](other)
+
+    store = Interrupted(durable_url)
+    store.when, store.before = lambda commit: commit.durable, land_and_erase
+    chat = open_memory(store).user("alex").conversation("c")
+    with chat.turn(SECRET, speaker="Bo") as turn:
+        assert turn.finish("Noted.") == chat.entries()
+    assert texts(chat) == left
+
+
 def test_an_append_that_an_erasure_overtakes_says_so(open_memory, other, durable_url, events):
     store = Interrupted(durable_url)
     store.when, store.before = lambda _: True, other.user("alex").erase

@@ -30,6 +30,6 @@ class Interrupted:
 
     def commit(self, shelf, commit):
         if self.when and self.when(commit):
-            self.when = None
+            self.when, self.held = None, (shelf, commit)
             self.before()
         return self.store.commit(shelf, commit)

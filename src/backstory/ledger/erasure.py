@@ -61,6 +61,8 @@ class _Plan:
         # The prompt keeps its start while the lost summaries are made again.
         left = replace(head, digest=digest, trim=max(head.trim, head.digest), revision=head.revision + 1, exchange=None)
         self._remove(chat, head, left, written, records)
+        if head.trim or head.revision:
+            self._remove_provider_summaries(chat, min(record.seq for record in records))
 
     def remove_chat(self, chat: str, head: Head, written: int) -> None:
         if not head.id:
@@ -78,6 +80,15 @@ class _Plan:
 
     def notes(self, prefix: str = "") -> list[NoteRow]:
         return [decode(row, NoteRow) for row in self.shelf.scan(keys.under(f"note/{prefix}"))]
+
+    def _remove_provider_summaries(self, chat: str, after: int) -> None:
+        """A provider's compaction block is a digest that lies in the log: as an entry, or as a part of one."""
+        for record in Chat(self.shelf, chat, "").records(after):
+            key = keys.numbered("log", chat, record.seq)
+            if not record.erased and key not in self.puts and record.read().summary is not None:
+                rest = [part for part in record.message.get("content") or () if part.get("type") != "compaction"]
+                kept = replace(record, message=record.message | {"content": rest})
+                self.puts[key] = encode(kept if rest else record.tombstone())
 
     def _remove(self, chat: str, head: Head, left: Head, written: int, records: list[Record]) -> None:
         digests = keys.between("digest", chat, left.digest)
