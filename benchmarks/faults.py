@@ -8,6 +8,7 @@ import argparse
 import logging
 import multiprocessing
 import random
+import shutil
 import signal
 import sys
 import tempfile
@@ -109,6 +110,9 @@ def run(kind, kills, seed):
         journal.note("bytes", "bytes", shown=TOKEN.findall(stored_bytes(url).decode("latin-1")))
         left = look_at_everything(url, journal)
         checker = Checker(journal.lines())
+        if checker.faults:
+            kept = shutil.copy(journal.path, tempfile.mkdtemp(prefix="backstory-faults-"))
+            print(f"The journal is kept as {kept}", file=sys.stderr)
     faults = [*dict.fromkeys(checker.faults), *["the run broke off: see above"] * bool(killer.exitcode)]
     return checker.counts + Counter(left=left), faults
 

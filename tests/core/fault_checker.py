@@ -13,8 +13,10 @@ class Turn:
     speaker: str
     asking: int
     prompted: float = math.inf
+    answered: float = math.inf
     saved: float = math.inf
     refused: float = math.inf
+    read: list = field(default_factory=list)
 
 
 @dataclass
@@ -46,8 +48,9 @@ class Checker:
             if kind == "asking":
                 self._turns[id] = Turn(id, line["user"], line["chat"], line["speaker"], moment)
                 self._in_chat[line["chat"]].append(self._turns[id])
-            elif kind in ("prompted", "saved", "refused"):
+            elif kind in ("prompted", "answered", "saved", "refused"):
                 setattr(self._turns[id], kind, moment)
+                self._turns[id].read += line.get("shown", ())
             elif kind == "erasing":
                 erasures[id] = self._erasures[line["user"]].setdefault(id, Erasure(line))
                 erasures[id].tries.append([moment, math.inf])
@@ -72,10 +75,16 @@ class Checker:
         for token in {*line.get("shown", ()), *log.values()}:
             turn = self._turns[token[1:]]
             self._require(self._fate(token)[1] > self._began[id], "an erased message came back", token)
-            self._require(turn.refused == math.inf or turn.id == id, "a refused turn was stored", token)
+            if turn.refused < math.inf and turn.id != id:
+                # If the answer to its commit was lost, a turn can land and be erased before its writer hears of it.
+                erased_since = max(self._began[id], self._fate(token)[0]) < turn.refused
+                self._require(erased_since, "a refused turn was stored", token)
         if line["kind"] == "saved":
-            self._require(len(line["seqs"]) == 2, "a turn was acknowledged in part", id)
-            self._place(self._turns[id].chat, dict(zip(line["seqs"], ("Q" + id, "A" + id), strict=False)))
+            self._place(self._turns[id].chat, log)
+            outlasted = any(self._fate(token)[1] < self._turns[id].answered for token in self._turns[id].read)
+            self._require(not outlasted, "a turn was saved after what it had read was erased", id)
+            for token in {"Q" + id, "A" + id} - set(log.values()):
+                self._require(self._fate(token)[0] < moment, "a turn was acknowledged in part", token)
         elif line["kind"] == "refused":
             turn = self._turns[id]
             tries = [each for erasure in self._erasures[turn.user].values() for each in erasure.tries]

@@ -97,11 +97,13 @@ class Writer:
         self._journal.note("asking", id, user=user, chat=chat, speaker=speaker)
         with self._memory.user(user).conversation(chat).turn(f"Q{id} My {words}", speaker=speaker) as turn:
             self._journal.note("prompted", id, shown=TOKEN.findall(str(turn.messages)))
-            time.sleep(self._random.uniform(0, 0.01))
+            time.sleep(self._random.uniform(0, self._random.choice([0.01, 0.01, 0.01, 0.2])))
+            self._journal.note("answered", id)
             entries = []
             with suppress(Conflict):
                 entries = turn.finish(f"A{id} Your {words}")
-        self._journal.note("saved" if entries else "refused", id, seqs=[entry.seq for entry in entries])
+        log = {entry.seq: TOKEN.search(entry.message["content"])[0] for entry in entries}
+        self._journal.note("saved" if entries else "refused", id, log=log)
 
     def _look(self, user, chat):
         return look(self._journal, next(self._ids), self._memory, user, chat)

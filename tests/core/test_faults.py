@@ -30,7 +30,8 @@ TURN = [
     {"kind": "asking", "id": "1", "user": "u", "chat": "c", "speaker": "Bo"},
     {"kind": "prompted", "id": "1", "shown": ["Q1"]},
 ]
-SAVED, REFUSED = {"kind": "saved", "id": "1", "seqs": [1, 2]}, {"kind": "refused", "id": "1"}
+SAVED, REFUSED = {"kind": "saved", "id": "1", "log": {1: "Q1", 2: "A1"}}, {"kind": "refused", "id": "1"}
+ANSWERED = {"kind": "answered", "id": "1"}
 ERASED = [{"kind": "erasing", "id": "2", "user": "u"}, {"kind": "erased", "id": "2"}]
 
 
@@ -38,13 +39,15 @@ ERASED = [{"kind": "erasing", "id": "2", "user": "u"}, {"kind": "erased", "id": 
     ("then", "log", "fault"),
     [
         ([SAVED], {1: "Q1", 2: "A1"}, None),
-        ([SAVED, *ERASED], {}, None),
+        ([ANSWERED, SAVED, *ERASED], {}, None),
         ([], {}, None),
         ([SAVED], {}, "a message was lost"),
         ([], {1: "Q1"}, "a message was lost"),
         ([SAVED], {1: "Q1", 2: "A1", 3: "Q1", 4: "A1"}, "a turn was doubled or parted"),
-        ([SAVED, *ERASED], {2: "A1"}, "an erased message came back"),
-        ([*ERASED, SAVED], {1: "Q1", 2: "A1"}, "an erased message came back"),
+        ([ANSWERED, SAVED, *ERASED], {2: "A1"}, "an erased message came back"),
+        ([*ERASED, ANSWERED, SAVED], {}, "a turn was saved after what it had read was erased"),
+        ([SAVED | {"log": {2: "A1"}}], {1: "Q1", 2: "A1"}, "a turn was acknowledged in part"),
+        ([ERASED[0], REFUSED], {1: "Q1", 2: "A1"}, "a refused turn was stored"),
         ([REFUSED], {}, "a turn was refused though nothing was being erased"),
     ],
 )
