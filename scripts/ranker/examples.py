@@ -13,10 +13,28 @@ from backstory.recall.words import Words, tokens
 
 FOLDS = 5
 DAY = 86400
+START = 1_699_956_000  # a morning in November 2023
 HERE = Path(__file__).parent
 REPLIES = ("Noted.", "Got it, thanks for telling me.", "Okay!", "I'll remember that.", "Understood. Anything else?")
 CHATTER = ("Hello", "thanks!", "ok", "Good morning", "Are you there?", "One moment", "Let's carry on", "testing 1 2 3")
 LOOK_UPS = ("{}", "{}", "What was that about {}?", "What did we discuss about {}?", "Remind me of the {} details")
+DOINGS = (
+    ("I watched a {} on TV.", "What did I watch", "western thriller comedy documentary musical cartoon"),
+    ("I bought a new {}.", "What did I buy", "lamp jacket printer rug toaster tent"),
+    ("Went to the {} with Kim.", "Where did I go", "zoo beach market opera lake gallery"),
+    ("I had {} for lunch.", "What did I eat", "soup noodles falafel salad dumplings toast"),
+    ("I fixed the {} at last.", "What did I fix", "tap fence login parser printer gutter"),
+)
+ON_A_DAY = ("What did I tell you", "What did we discuss", "What happened", "What did I say", "Remind me what I did")
+IDENTIFIERS = ("TK-{}", "47{}", "job_{}_retry", "/srv/app{}/run.log", "v2.{}.0", "A{}-Z", "node{}.internal")
+MENTIONS = (
+    "{} failed again.",
+    "I opened {} this morning.",
+    "Status of {}: waiting.",
+    "My ticket mentions {}.",
+    "See {}",
+)
+NAMES = ("Ada", "Bruno", "Chen", "Dara", "Emeka", "Freya")
 FLIPS = {"i": "you", "i'm": "you're", "i've": "you've", "my": "your", "me": "you", "we": "you", "our": "your"}
 
 
@@ -69,6 +87,8 @@ def load(folder):
         for size in (0, 0, 1, 2, 4, 10, 20, 60):
             for fact in facts[fold::FOLDS]:
                 users.append(_everyday(fold, fact, facts[fold::FOLDS], size, unrelated, chats, rng))
+        for _ in range(40):
+            users += [make(fold, facts[fold::FOLDS], rng) for make in (_diary, _look_alikes, _group)]
     return users
 
 
@@ -86,10 +106,10 @@ def _look_ups(sources, now, count, rng):
     words, known = Words("en"), {}
     sample = rng.sample(sources, min(count, len(sources)))
     for source in sample:
-        start = rng.randrange(max(1, len(source.text) - 200))
-        chosen = [token for token in tokens(source.text[start : start + 200])[1:-1] if words.terms(token)]
-        chosen = [token for token in dict.fromkeys(chosen) if len(token) > 4 and token.isascii()]
-        if len(chosen) < 3:
+        start = source.text.rfind(" ", 0, rng.randrange(max(1, len(source.text) - 200))) + 1
+        chosen = [token for token in tokens(source.text[start : start + 200]) if words.terms(token)]
+        chosen = [token for token in dict.fromkeys(chosen) if len(token) > 3 and token.isascii()]
+        if len(chosen) < 2:
             continue
         chosen = rng.sample(chosen, rng.randint(1, min(4, len(chosen))))
         wanted = words.ids(" ".join(chosen), known)
@@ -121,21 +141,73 @@ def _everyday(fold, line, lines, size, unrelated, chats, rng):
     for place, fact in reversed(list(zip(places, facts, strict=True))):
         exchanges.insert(place, _told(fact, rng))
 
-    sources, conversation, seq, split = [], 0, 0, rng.choice((0, 0.3, 1))
+    sources = _sources(exchanges, rng.choice((0, 0.3, 1)), rng)
+    now, evidence = sources[-1].at + DAY, {source.id for source in sources if source.text in facts}
+    questions = {
+        "everyday": [Question(text, now, evidence) for text in requests],
+        "unrelated": [Question(rng.choice(unrelated[fold::FOLDS]), now, set())],
+        "look-up": list(_look_ups(sources, now, 1, rng)),
+        "never-said": [Question(rng.choice(absent[0][1:]), now, set())],
+    }
+    return User("everyday", fold, sources, questions)
+
+
+def _diary(fold, lines, rng):
+    """Ask what was done on a day, when the like was done on other days too."""
+    statement, question, things = rng.choice(DOINGS)
+    things, exchanges = rng.sample(things.split(), rng.randint(2, 5)), []
+    for thing in things:
+        exchanges += [_told(statement.format(thing), rng), *_others(lines, rng.randint(0, 2), rng)]
+    sources = _sources(exchanges, 1, rng, days_apart=rng.randint(3, 20))
+    wanted = rng.choice([source for source in sources if source.text in map(statement.format, things)])
+    day = datetime.fromtimestamp(wanted.at, UTC)
+    when = rng.choice((f"on {day:%B} {day.day}", f"on {day:%Y-%m-%d}", "{} days ago", "{} days ago"))
+    now = sources[-1].at + DAY
+    when = when.format(round((now - wanted.at) / DAY)).replace("1 days", "1 day")
+    asked = [Question(f"{form} {when}?", now, {wanted.id}) for form in (question, rng.choice(ON_A_DAY))]
+    return User("everyday", fold, sources, {"pinpoint": asked})
+
+
+def _look_alikes(fold, lines, rng):
+    """Ask for an identifier among others that differ by a character or two."""
+    shape, role = rng.choice(IDENTIFIERS), rng.choice(("user", "assistant"))
+    names = [shape.format(n) for n in rng.sample(range(100, 130), rng.randint(2, 6))]
+    exchanges = [[(role, rng.choice(MENTIONS).format(name))] for name in names] + _others(lines, rng.randint(0, 9), rng)
+    rng.shuffle(exchanges)
+    sources = _sources(exchanges, rng.choice((0, 1)), rng)
+    evidence = {source.id for source in sources if names[0] in source.text}
+    asked = Question(rng.choice((*LOOK_UPS, "Any news on {}?")).format(names[0]), sources[-1].at + DAY, evidence)
+    return User("everyday", fold, sources, {"pinpoint": [asked]})
+
+
+def _group(fold, lines, rng):
+    """Ask what one of several people did, when the others did the like."""
+    statement, question, things = rng.choice(DOINGS)
+    names = rng.sample(NAMES, rng.randint(2, 4))
+    said = [(name, statement.format(thing)) for name, thing in zip(names, rng.sample(things.split(), 4), strict=False)]
+    wanted = said[0]
+    said += [(rng.choice(names), exchange[0][1]) for exchange in _others(lines, rng.randint(0, 8), rng)]
+    rng.shuffle(said)
+    sources = [Source(str(n), text, "user", START + n, name, "0", n + 1) for n, (name, text) in enumerate(said)]
+    asked = Question(question.replace(" I ", f" {names[0]} ") + "?", START + DAY, {str(said.index(wanted))})
+    return User("everyday", fold, sources, {"pinpoint": [asked]})
+
+
+def _sources(exchanges, split, rng, days_apart=1):
+    """Lay exchanges out in time. `split` is the chance that one opens a new conversation."""
+    sources, conversation, seq = [], 0, 0
     for exchange in exchanges:
         if rng.random() < split:
             conversation, seq = conversation + 1, 0
         for role, text in exchange:
             seq += 1
-            at = 1.7e9 + conversation * DAY + seq
+            at = START + conversation * days_apart * DAY + seq
             sources.append(Source(str(len(sources)), text, role, at, None, str(conversation), seq))
-    now, evidence = sources[-1].at + DAY, {source.id for source in sources if source.text in facts}
-    questions = {
-        "everyday": [Question(text, now, evidence) for text in requests],
-        "unrelated": [Question(rng.choice(unrelated[fold::FOLDS]), now, set())],
-        "never-said": [Question(rng.choice(absent[0][1:]), now, set())],
-    }
-    return User("everyday", fold, sources, questions)
+    return sources
+
+
+def _others(lines, count, rng):
+    return [_told(line[0].split(" && ")[0], rng) for line in rng.sample(lines, count)]
 
 
 def _told(fact, rng):

@@ -28,8 +28,12 @@ from backstory.recall.selection import select
 from backstory.recall.source import Query
 
 BUDGET = 500
-ORDER_WEIGHTS = {"everyday": 0.5, "look-up": 0.3}  # any other set weighs 1, times the root of its size
-GATE_WEIGHTS = {"everyday": 4, "look-up": 0.5, "unrelated": 4, "never-said": 0.3}
+ORDER_WEIGHTS = {
+    "everyday": 0.5,
+    "look-up": 0.4,
+    "pinpoint": 0.25,
+}  # any other set weighs 1, times the root of its size
+GATE_WEIGHTS = {"everyday": 4, "look-up": 1, "pinpoint": 1, "unrelated": 4, "never-said": 0.3}
 
 ENGLISH_ONLY = {
     *(*cues.MESSAGE, *cues.COUNTED, *cues.QUERY.keys() - {"personal"}, "rarity", "rare_words", "related", "specific"),

@@ -58,7 +58,7 @@ def _calendar(found: re.Match[str], today: date) -> Days:
     if month > 12 or (day <= 12 and "/" in found[0] and not found[0].startswith(parts["year"])):
         month, day = day, month  # 3/4/2024 and 3/14/2024 are written month first
     year = int(parts["year"] or today.year - ((month, day) > (today.month, today.day)))
-    return (date(year, month, day),) * 2 if day else _months(year, month)
+    return (date(year, month, day),) * 2 if "day" in parts else _months(year, month)
 
 
 def _amount(found: re.Match[str]) -> int:

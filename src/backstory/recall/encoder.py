@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from backstory.errors import InvalidInput
+from backstory.runtime.native import native_call
 
 if TYPE_CHECKING:
     from backstory.recall.arrays import Floats
@@ -70,11 +71,12 @@ class Encoder:
         vectors = []
         # One at a time: a quantized model scales a batch as a whole, so a vector would depend on its company.
         for text in texts:
-            *start, end = self._tokenizer.encode(text).ids
-            ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
-            given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-            output = self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
-            vectors.append(np.atleast_2d(output).mean(0))
+            with native_call():
+                *start, end = self._tokenizer.encode(text).ids
+                ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
+                given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+                output = self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
+                vectors.append(np.atleast_2d(output).mean(0))
         return vectors
 
     def _paths(self, download: bool) -> tuple[str, str] | None:

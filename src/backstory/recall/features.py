@@ -33,6 +33,7 @@ class Candidates:
             "dated": float(evidence.encoded.period is not None),
             "terms": float(np.log1p(evidence.stress.sum())),
             "unseen": evidence.unseen,
+            "date_share": evidence.encoded.date_share,
         }
 
     @property
@@ -61,7 +62,10 @@ class Candidates:
         self._exact = exact = closeness == 1
         cover, exact_cover = evidence.cover[self.rows], evidence.weights @ exact
         specific = evidence.specific / (evidence.specific.sum() or 1)
+        codes = evidence.stress * [evidence.encoded.terms[id].code for id in evidence.ids.tolist()]
         return {
+            "code": (codes[:, None] * exact).max(0, initial=0),
+            "keywords_exact": exact_cover**2 * evidence.encoded.cues["bare_keywords"],
             "cover": cover,
             "cover_share": share(cover),
             "cover_rank": rank(cover),
@@ -173,4 +177,5 @@ class Candidates:
             "after_period": (at >= end) * np.exp(-(at - end).clip(0) / (10 * DAY)),
             "mentions_period": meant,
             "mentions_date": last > 0,
+            "off_period": bool(period) & ~meant & ((at < start - DAY) | (at >= end + DAY)),
         }

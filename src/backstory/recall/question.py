@@ -21,6 +21,7 @@ _MOST_TERMS = 300
 _ENGLISH = Words("en")
 _PASTED_WEIGHT, _PREVIOUS_WEIGHT, _FRAME_WEIGHT = 0.05, 0.7, 0.3
 _SENTENCE = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[。！？])")
+_CODE = re.compile(r"[_/@]|\d{5}|[a-z][-.]?\d|\d-[a-z\d]|\w\w\.\w")
 _PROSE = re.compile(r"[^\W\d_]|[ ,']")
 _LEANS_BACK = re.compile(
     r"^\W*(?:and|but|also|so|then|what about|how about|why\W*$)|\b(?:it|its|that|those|these|them|they|he|she|him|his"
@@ -41,6 +42,7 @@ class Term:
     word: str
     weight: float
     guessed: bool  # a pair of characters from a script without spaces, which may be no word at all
+    code: bool  # a whole identifier, path or long number, which nothing but itself can stand in for
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Encoded:
     terms: dict[int, Term]
     cues: dict[str, float]
     period: tuple[float, float, str] | None
+    date_share: float  # 1 if the date is all that it asks by, and less with each word of a topic
     english: bool  # so English cues and related words apply
     embed: Callable[[str], Floats] | None = None  # gives the vector of `focus`, or of a rewording, without waiting
     scale: tuple[float, float] = (1.0, 0.0)
@@ -63,21 +66,24 @@ def keywords_only(analyzer: Analyzer, query: Query) -> Encoded:
     focus = _focus(query.text)
     lowered = " ".join(fold(focus).lower().split())
     period = dates.find(lowered, query.now)
-    found = {name: float(bool(pattern.search(lowered))) for name, pattern in cues.QUERY.items()}
     parts = [(focus, 1.0)]
-    if found["identity"]:
+    if cues.QUERY["identity"].search(lowered):
         parts.append(("name", 1.0))
     elif query.previous and _is_follow_up(analyzer, lowered):
         previous = _focus(query.previous)
         parts.append((previous, _PREVIOUS_WEIGHT))
-        focus = f"{previous} {focus}"
+        focus, lowered = f"{previous} {focus}", f"{fold(previous).lower()} {lowered}"
     if len(query.text) > _SHORT:
         parts.append((f"{query.text[-_PASTED:]} {query.text[:_PASTED]}", _PASTED_WEIGHT))
     english = analyzer.language == "en" and _is_english(focus)
+    found = {name: float(bool(pattern.search(lowered))) for name, pattern in cues.QUERY.items()}
+    found["bare_keywords"] = float(len(said := lowered.split()) <= 4 and analyzer.words.stop.isdisjoint(said))
     if not english and _is_personal(lowered):
         found["personal"] = 1.0
     minor = {*tokens(period[2] if period else ""), *(() if english else foreign_stop_words())}
-    return Encoded(query, analyzer, focus, _terms(analyzer, parts, minor), found, period, english)
+    terms = _terms(analyzer, parts, minor)
+    date_share = bool(period) / (1 + sum(term.weight >= 1 for term in terms.values()))
+    return Encoded(query, analyzer, focus, terms, found, period, date_share, english)
 
 
 def encode_query(analyzer: Analyzer, query: Query) -> Encoded:
@@ -104,7 +110,8 @@ def _terms(analyzer: Analyzer, parts: Iterable[tuple[str, float]], minor: set[st
                 word = term if is_unspaced(token) else token
                 frames = term in _FRAME or word.lower() in minor
                 stress = (_FRAME_WEIGHT if frames else 1.0) * min(counts[term], 4) ** 0.5
-                terms[term_id(term)] = Term(word, weight * stress, bool(is_unspaced(token)) and len(term) > 1)
+                guessed = bool(is_unspaced(token)) and len(term) > 1
+                terms[term_id(term)] = Term(word, weight * stress, guessed, bool(_CODE.search(term)))
     return terms
 
 
