@@ -50,7 +50,8 @@ class Encoder:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # no pool: it would compete with the application and not survive a fork
-        self._session = onnxruntime.InferenceSession(paths[0], options, providers=["CPUExecutionProvider"])
+        with native_call():
+            self._session = onnxruntime.InferenceSession(paths[0], options, providers=["CPUExecutionProvider"])
         self._inputs = [needed.name for needed in self._session.get_inputs()]
         tokenizer: Any = Tokenizer.from_file(paths[1])
         # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
