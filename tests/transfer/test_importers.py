@@ -119,6 +119,12 @@ def test_a_file_of_single_messages_is_one_conversation_kept_verbatim(alex, file)
     assert [entry.message for entry in alex.conversation(alex.conversations()[0].id).entries()] == said
 
 
+def test_a_message_with_no_content_does_not_spoil_later_prompts(memory, alex, fake, file):
+    alex.import_(as_lines(file, {"id": "c", "messages": [{"role": "user"}, assistant("a")]}))
+    App(memory, Wrapped(fake), "chat").say("Go on")
+    assert texts(alex.conversation("c")) == ["", "a", "Go on", "reply 1"]
+
+
 def test_a_session_file_of_the_agents_sdk(memory, alex, fake, file):
     agents = pytest.importorskip("agents")
     items = [

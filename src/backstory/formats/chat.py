@@ -59,7 +59,7 @@ class Chat(Format):
         return {"role": "tool", "tool_call_id": result.id, "content": result.content.described()}
 
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
-        return [_replayed(message) if message["role"] == "assistant" else message for message in messages]
+        return [_replayed(m) if m["role"] == "assistant" or m.get("content") is None else m for m in messages]
 
     def reply(self, body: Json) -> Reply | None:
         choice = min(body.get("choices") or (), key=lambda choice: choice.get("index") or 0, default=None)
