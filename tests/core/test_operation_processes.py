@@ -177,6 +177,23 @@ chat.append([{"role": "user", "content": f"Day {n} was long, " + "and I walked o
     assert memory.health().backlog == 0
 
 
+@pytest.mark.usefixtures("encoder")
+@pytest.mark.parametrize(
+    "doing", ["'tokenizers' in sys.modules", "memory.health().backlog < 2000"], ids=["load", "run"]
+)
+def test_exit_does_not_abort_an_encoder_that_outlasts_the_wait(tmp_path, doing):
+    script = f"""
+from backstory.turn import engine
+
+engine._EXIT_SECONDS = 0.001  # as on a very slow machine
+memory = Memory(url)
+memory.user("alex").conversation("c").append([dict(role="user", content=f"I walked {{n}} miles") for n in range(2000)])
+while not {doing}:
+    time.sleep(0.005)
+"""
+    assert run(script, tmp_path / "memory.db").stderr == ""
+
+
 def test_exit_waits_for_no_hung_summariser_or_embedder(open_memory, tmp_path):
     script = """
 hung = threading.Semaphore(0)

@@ -44,6 +44,12 @@ class Encoder:
             if download:
                 raise InvalidInput(f"{self.name} needs tokenizer.json and one of {_MODEL_FILES}")
             return False
+        with native_call():
+            self._open(paths)
+        self.embed(["ready"])  # a model that wants other inputs fails here, and not in a search
+        return True
+
+    def _open(self, paths: tuple[str, str]) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
         from tokenizers import Tokenizer
@@ -62,8 +68,6 @@ class Encoder:
             tokenizer.no_padding()
             tokenizer.no_truncation()
         self._tokenizer = tokenizer
-        self.embed(["ready"])  # a model that wants other inputs fails here, and not in a search
-        return True
 
     def embed(self, texts: Sequence[str]) -> list["Floats"]:
         """Return the mean token vector of each text."""

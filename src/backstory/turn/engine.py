@@ -109,7 +109,6 @@ class Engine:
         self.compactor.jobs.close(_CLOSE_SECONDS)
         self.compactor.calls.close(0.1)
         if self.recaller:
-            # A thread that is inside the encoder when the interpreter ends would abort the process.
             self.recaller.indexer.jobs.close(_EXIT_SECONDS)
             self.recaller.workers.close(_EXIT_SECONDS)
         self.workers.close(_CLOSE_SECONDS)
