@@ -16,7 +16,7 @@ from backstory.ledger import log
 from backstory.ledger.log import Line
 from backstory.ledger.rows import NoteRow
 from backstory.records import Digest, FormatName, Json
-from backstory.transfer import lines
+from backstory.transfer.lines import Replay, Source, Thread
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Transcript:
     trim: int = 0
     digests: Sequence[Digest] = ()
     erased: Sequence[str] = ()
-    recalled: dict[int, list[lines.Source]] = field(default_factory=dict)
+    recalled: dict[int, list[Source]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         limits.optional_text(self.id, "conversation id")
@@ -53,7 +53,7 @@ class Broken(NamedTuple):
     reason: str
 
 
-Item = Transcript | NoteRow | lines.Thread | lines.Replay | Broken
+Item = Transcript | NoteRow | Thread | Replay | Broken
 
 
 class Placed(NamedTuple):
