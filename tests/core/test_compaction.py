@@ -4,7 +4,7 @@ import re
 import threading
 
 import pytest
-from apps import App, Wrapped, assistant, broken_prefixes, filler, is_summary, prompt_of, texts, user
+from apps import App, Wrapped, assistant, broken_prefixes, eventually, filler, is_summary, prompt_of, texts, user
 
 from backstory import Conflict, InvalidInput
 from backstory.testing import Call, Reply
@@ -281,3 +281,22 @@ def test_compact_refuses_a_stale_or_foreign_history(memory, fake):
     memory.user("alex").forget(history.tail[0].id)
     with pytest.raises(Conflict, match="edited or erased"):
         app.chat.compact(history, "summary", "mine")
+
+
+def test_on_llama_cpp_a_turn_and_a_running_summary_fit_one_window_together(wrapped, open_memory, fake):
+    running = threading.Event()
+    llama = {"headers": {"server": "llama.cpp"}}
+    fake.respond = lambda r: Reply("So far.", wait=running) if is_summary(r) else Reply("Go on.", **llama)
+    app = wrapped.but(memory=open_memory(context_tokens=2048))
+    talk(app, 40, flush=False)
+    eventually(lambda: any(map(is_summary, fake.requests)))
+    began = next(i for i, request in enumerate(fake.requests) if is_summary(request))
+    summary, *turns = fake.requests[began:]
+    running.set()
+    assert summary.tokens + 256 + max(turn.tokens for turn in turns) < 2048
+
+
+def test_a_turn_that_llama_cpp_failed_along_with_other_requests_is_sent_again(wrapped, fake):
+    fake.script(Reply(status=500, error="Context size has been exceeded."))
+    wrapped.say("hello")
+    assert texts(wrapped.chat) == ["hello", "reply 1"]

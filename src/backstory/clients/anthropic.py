@@ -41,7 +41,7 @@ class _Remember(anthropic.Middleware):
             return httpx2.Response(400, json=THREAD_REFUSAL, request=httpx2.Request("POST", plain.base_url))
 
         def post(summary_request: Json, headers: Json) -> Any:
-            how = {"headers": headers, "params": request.query_params}
+            how = {"headers": headers, "params": request.query_params, "max_retries": 0}
             return plain.post(request.url, cast_to=object, body=summary_request, options=how)
 
         async def send(fitted: Json) -> Answer:

@@ -28,7 +28,10 @@ THREAD_REFUSAL: Json = {
 async def begin(
     scope: Scope, wire: Format, body: Json, headers: Mapping[str, Any], endpoint: str, post: Callable[..., Any], io: Io
 ) -> Turn:
-    """Start a turn. `post(body, headers)` makes a plain call the same way and returns its JSON, for summaries."""
+    """Start a turn. `post(body, headers)` makes a plain call the same way and returns its JSON, for summaries.
+
+    It need not retry: a later turn asks for the summary again.
+    """
 
     def post_summary(request: Json) -> Json:
         kept = {name: value for name, value in headers.items() if not _is_of_one_call(name.lower())}
@@ -45,6 +48,8 @@ async def exchange(turn: Turn, send: Send, io: Io, answer_type: Any = None) -> A
     `answer_type` is the SDK's class for a whole answer, which a stream that could not be saved is handed back as.
     """
     answer = await send(turn.request)
+    if answer.response.headers.get("server") == "llama.cpp":
+        turn.window.shared = True
     while not answer.response.is_success:
         error = (await io.read(answer.response)).decode(errors="replace")
         if not await io.work(partial(turn.recover, error)):

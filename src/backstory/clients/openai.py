@@ -66,7 +66,7 @@ async def _take_turn(
     body = {name: value for name, value in merged.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
 
     def post(summary_request: Json, headers: Json) -> Any:
-        how = {"headers": headers, "params": options.params, "security": options.security}
+        how = {"headers": headers, "params": options.params, "security": options.security, "max_retries": 0}
         return plain.post(options.url, cast_to=object, body=summary_request, options=how)
 
     async def send(fitted: Json) -> Answer:

@@ -48,11 +48,17 @@ class Compactor:
         self._breakers: Lru[str, Breaker] = Lru(1000)
 
     def schedule(self, request: Request, needs_thread: int | None) -> None:
-        self.jobs.run(request.chat.key, partial(self._run, request), needs_thread)
+        window, key = request.window, request.chat.key
+        if not self._breaker(request).paused and not (window.shared and window.summarising - {key}):
+            window.summarising.add(key)
+            self.jobs.run(key, partial(self._run, request), needs_thread)
+
+    def _breaker(self, request: Request) -> Breaker:
+        return self._breakers.get_or_make(request.summarizer.model, Breaker)
 
     def _run(self, request: Request) -> None:
-        chat, lease = request.chat, Lease(request.chat)
-        breaker = self._breakers.get_or_make(request.summarizer.model, Breaker)
+        chat, lease, breaker = request.chat, Lease(request.chat), self._breaker(request)
+        request.window.summarising.add(chat.key)
         try:
             if _target(request, chat.read()[0].head) and breaker.allows() and lease.hold():
                 try:
@@ -66,12 +72,14 @@ class Compactor:
         except Exception as error:
             breaker.failed()
             self._events.degraded("compaction", error, chat.shelf.user, chat.id)
+        finally:
+            request.window.summarising.discard(chat.key)
 
     def _fold_within_window(self, request: Request, lease: Lease) -> None:
         ceiling = request.ceiling
         through = _target(request, request.chat.read()[0].head)
         for refolds_left in reversed(range(_REFOLDS + 1)):
-            limit = request.window.limit(ceiling)
+            limit = min(request.window.summary_limit(request.ceiling), ceiling)
             try:
                 return self._fold(request, through, limit, lease)
             except Exception as error:

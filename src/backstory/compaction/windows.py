@@ -2,7 +2,7 @@
 
 import time
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from backstory.runtime.lru import Lru
 
@@ -15,6 +15,16 @@ class Window(Struct):
     largest: int = 0  # the largest prompt that it has reported
     learned: int = 0
     until: float = 0.0
+    # By default llama.cpp holds all running requests in one window, and fails them all when it is full.
+    shared: bool = False
+    summarising: set[str] = field(default_factory=set)  # the conversations
+
+    def lent(self, ceiling: int) -> int:
+        """Return how much of the window a summary is using now."""
+        return self.summary_limit(ceiling) if self.shared and self.summarising else 0
+
+    def summary_limit(self, ceiling: int) -> int:
+        return self.limit(ceiling) // (2 if self.shared else 1)
 
     def limit(self, ceiling: int) -> int:
         return min(ceiling, self.learned) if time.monotonic() < self.until else ceiling

@@ -33,6 +33,11 @@ def overflow(error: str) -> Overflow | None:
     return Overflow(_number(_LIMIT, error), _number(_SENT, error)) if _OVERFLOW.search(error) else None
 
 
+def is_crowding(error: str) -> bool:
+    """Tell whether llama.cpp failed all its running requests, because together they filled its window."""
+    return "Context size has been exceeded" in error
+
+
 def is_stale_thinking(error: str) -> bool:
     return bool(_SIGNATURE.search(error))
 

@@ -13,13 +13,15 @@ class Breaker:
         self._retry_at = 0.0
         self._lock = threading.Lock()
 
+    @property
+    def paused(self) -> bool:
+        return self._failures >= _FAILURES and time.monotonic() < self._retry_at
+
     def allows(self) -> bool:
         with self._lock:
-            if self._failures < _FAILURES:
-                return True
-            if time.monotonic() < self._retry_at:
+            if self.paused:
                 return False
-            self._retry_at = time.monotonic() + _PAUSE_SECONDS
+            self._retry_at = time.monotonic() + _PAUSE_SECONDS  # if this is the trial, it is the only one
             return True
 
     def succeeded(self) -> None:

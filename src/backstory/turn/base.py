@@ -32,6 +32,7 @@ class Turn(ABC):
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         self.scope, self.wire, self.body, self.origin = scope, wire, body, origin
         self.model = str(body.get("model") or "")
+        self.window = scope.engine.windows.of(origin.endpoint, self.model)
         self.incoming = Incoming(wire, body)
         self.found = NOTHING
 

@@ -18,10 +18,11 @@ _SURE = 0.4  # a hit with this score is recalled however much has been already
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    limit: int  # in the provider's tokens, as is `reply_cap`; all else is in estimated tokens
+    limit: int  # in the provider's tokens, as are `reply_cap` and `lent`; all else is in estimated tokens
     reply_cap: int | None
     fixed: int  # instructions and tool schemas
     scale: float
+    lent: int = 0  # to a summary that is running on the same server
 
     @property
     def reply(self) -> int:
@@ -33,6 +34,10 @@ class Budget:
     def room(self) -> int:
         """What the summary, the history and recall share."""
         return int((self.limit - self.reply) * _MARGIN / self.scale) - self.fixed
+
+    @property
+    def room_now(self) -> int:
+        return self.room - int(self.lent / self.scale)
 
     @property
     def compact_at(self) -> float:

@@ -30,8 +30,7 @@ class ManagedTurn(Turn):
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         super().__init__(scope, wire, body, origin)
         self._chat = chat = scope.namespace.chat(scope.user, scope.conversation or "")
-        self._window = scope.engine.windows.of(origin.endpoint, self.model)
-        limit = self._window.limit(scope.context_tokens)
+        limit = self.window.limit(scope.context_tokens)
         with span("load"):
             self._loaded = tails.load(scope, chat, limit)
             self._tail = self._loaded.tail
@@ -40,23 +39,28 @@ class ManagedTurn(Turn):
                 self._tail = tails.branch(scope, chat, self._tail, self._after, limit)
         instructions = sum(wire.read(message).estimate() for message in self.incoming.instructions)
         scale = scale_of(self._tail.view.head.usage, self.model)
-        self._budget = Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale)
+        fixed, lent = wire.fixed_tokens(body) + instructions, self.window.lent(scope.context_tokens)
+        self._budget = Budget(limit, wire.reply_cap(body), fixed, scale, lent)
         self._cures: set[str] = set()
         self._build(self._budget.room * _KEPT_BY_TRIM)
 
     def recover(self, error: str) -> bool:
         sent = self.request
+        if refusals.is_crowding(error) and "crowding" not in self._cures:
+            self._cures.add("crowding")
+            self.window.shared = True
+            return True  # the other requests failed too, so this one now has the window to itself
         if refusals.is_stale_thinking(error) and "thinking" not in self._cures:
             self._cures.add("thinking")
             self._assemble()
         elif (overflow := refusals.overflow(error)) and "overflow" not in self._cures:
             self._cures.add("overflow")
-            scale = learn_from_overflow(self._window, overflow, self._prompt.size() + self._budget.fixed, self._budget)
-            limit = self._window.limit(self.scope.context_tokens)
+            scale = learn_from_overflow(self.window, overflow, self._prompt.size() + self._budget.fixed, self._budget)
+            limit = self.window.limit(self.scope.context_tokens)
             self._budget = dataclasses.replace(self._budget, limit=limit, scale=scale)
             keep = self._budget.room * _KEPT_BY_TRIM
             # With no limit named, the one retry keeps only what is known to fit, or else very little.
-            self._build(keep if overflow.limit else min(keep, max(self._window.largest / 2, self._prompt.size() / 16)))
+            self._build(keep if overflow.limit else min(keep, max(self.window.largest / 2, self._prompt.size() / 16)))
         return self.request != sent
 
     def settle(self) -> None:
@@ -78,7 +82,7 @@ class ManagedTurn(Turn):
         share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
         fresh = sum(step.last_seq > last for step in steps[-len(numbered) :]) if numbered else 0
         reserved = paced(share, budget.limit, whole.sum.questions, whole.sum.recalled).tokens
-        self._prompt = fit(whole, budget.room - reserved, keep_tokens, fresh)
+        self._prompt = fit(whole, budget.room_now - reserved, keep_tokens, fresh)
         size = self._prompt.size()
         needed = int((size + budget.fixed) * min(budget.scale, 1))
         if needed > scope.context_tokens:
@@ -86,7 +90,7 @@ class ManagedTurn(Turn):
                 f"The instructions, tools and newest message take about {needed:,} tokens, and context_tokens is "
                 f"{scope.context_tokens:,}. Shorten them, or raise context_tokens."
             )
-        self._attach_recall(min(share, budget.room - size))
+        self._attach_recall(min(share, budget.room_now - size))
         self._assemble()
 
     def _attach_recall(self, share: int) -> None:
@@ -176,4 +180,4 @@ class ManagedTurn(Turn):
         limit, fixed, reply_cap = self._budget.limit, self._budget.fixed, self._budget.reply_cap
         usage = Usage(self.model, self._prompt.size() + fixed, reply.prompt_tokens, limit, fixed, reply_cap)
         sent = self._prompt.sum
-        return observe(self._window, self._tail.view.head.usage, usage, sent.at_least, sent.opaque)
+        return observe(self.window, self._tail.view.head.usage, usage, sent.at_least, sent.opaque)
