@@ -120,9 +120,9 @@ def test_a_file_of_single_messages_is_one_conversation_kept_verbatim(alex, file)
 
 
 def test_a_message_with_no_content_does_not_spoil_later_prompts(memory, alex, fake, file):
-    alex.import_(as_lines(file, {"id": "c", "messages": [{"role": "user"}, assistant("a")]}))
+    alex.import_(as_lines(file, {"id": "c", "messages": [{"role": "user"}, assistant([])]}))
     App(memory, Wrapped(fake), "chat").say("Go on")
-    assert texts(alex.conversation("c")) == ["", "a", "Go on", "reply 1"]
+    assert texts(alex.conversation("c")) == ["", "", "Go on", "reply 1"]
 
 
 def test_a_session_file_of_the_agents_sdk(memory, alex, fake, file):

@@ -59,7 +59,7 @@ class Chat(Format):
         return {"role": "tool", "tool_call_id": result.id, "content": result.content.described()}
 
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
-        return [_replayed(m) if m["role"] == "assistant" or m.get("content") is None else m for m in messages]
+        return [_replayed(m) if m["role"] == "assistant" or not m.get("content") else m for m in messages]
 
     def reply(self, body: Json) -> Reply | None:
         choice = min(body.get("choices") or (), key=lambda choice: choice.get("index") or 0, default=None)
@@ -109,6 +109,6 @@ def _replayed(message: Json) -> Json:
     replayed = without(message, "annotations", *(f for f in ("tool_calls", "function_call") if not message.get(f)))
     if audio := message.get("audio"):
         replayed["audio"] = {"id": audio.get("id")}
-    elif message.get("content") is None and not ("tool_calls" in replayed or "function_call" in replayed):
+    elif not message.get("content") and not ("tool_calls" in replayed or "function_call" in replayed):
         replayed["content"] = ""  # only a message with calls may have none
     return replayed
