@@ -90,7 +90,9 @@ def test_a_pooler_and_a_cluster_list_sweep_and_erase(open_memory, fresh_url, kin
 @pytest.mark.parametrize("conversation", ["c", None])
 @pytest.mark.parametrize("style", ["newest", "whole"])
 @pytest.mark.parametrize("kind", ["postgres", "redis"])
-def test_a_warm_turn_takes_at_most_three_round_trips(open_memory, fresh_url, fake, kind, style, conversation):
+def test_a_warm_turn_takes_three_round_trips_and_up_to_five_with_user_only(
+    open_memory, fresh_url, fake, kind, style, conversation
+):
     with Relay(fresh_url(kind)) as relay:
         app, history, counts = App(open_memory(relay.url), Wrapped(fake), "chat", conversation=conversation), [], []
         things = ["bicycle", "garage", "locker", "suitcase", "cellar", "mailbox"]
