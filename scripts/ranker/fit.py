@@ -1,6 +1,6 @@
 """Fit the ranker to a folder of labelled conversations, or measure how it does on what it was not fitted to.
 
-    python scripts/ranker/fit.py FOLDER [--check users|sets]
+    python scripts/ranker/fit.py FOLDER [--check users sets] [--keywords]
 
 Without --check it rewrites the shipped weights. docs/recall-quality.md describes the folder.
 """
@@ -108,10 +108,11 @@ def fit(cases, kind):
             (np.array([[inputs[name] for name in names]]), np.array([1.0 if case.evidence else -1.0]), weight)
         )
         if case.evidence:
-            share_rows.append((np.log(share)[:, None], 2 * case.labels - 1, weight))
+            curve = ranker.calibration_inputs(share)
+            share_rows.append((np.stack(list(curve.values()), 1), 2 * case.labels - 1, weight))
     gate = train(names, gate_rows, logistic_gradient, units=6, members=3, steps=1500, decay=0.004, batch=128)
-    line = train(["share"], share_rows, logistic_gradient, units=0, members=1, steps=1500, decay=0)
-    return ranker.Model(order, gate, (line.weights["share"][0], line.biases[0]))
+    calibration = train(list(curve), share_rows, logistic_gradient, units=0, members=1, steps=1500, decay=0)
+    return ranker.Model(order, gate, calibration)
 
 
 def measure(case, models):
@@ -128,19 +129,20 @@ def measure(case, models):
     }
 
 
-def check(cases, by):
+def check(cases, by, means):
     """Print each set's figures, every question scored by models that were fitted without its user or its set."""
     part = (lambda case: case.fold) if by == "users" else (lambda case: case.home)
-    rows = defaultdict(list)
-    for held in sorted({part(case) for case in cases["english words"]}):
-        models = {kind: fit([case for case in group if part(case) != held], kind) for kind, group in cases.items()}
-        for kind, group in cases.items():
-            for case in group:
-                if part(case) == held and kind.startswith("english"):
-                    rows[kind, case.set].append(measure(case, models))
-    for (kind, name), figures in sorted(rows.items()):
-        means = {key: round(mean(float(row[key]) for row in figures), 3) for key in figures[0]}
-        print(json.dumps({"model": kind, "set": name, "questions": len(figures)} | means))
+    rows, asked = defaultdict(list), cases[f"english {means}"]
+    for held in sorted(set(map(part, asked))):
+        tested = [case for case in asked if part(case) == held]
+        kinds = {case.found.kind for case in tested if case.found and case.set == case.home}
+        models = {kind: fit([case for case in cases[kind] if part(case) != held], kind) for kind in kinds}
+        for case in tested:
+            if not case.found or case.found.kind in kinds:
+                rows[case.set].append(measure(case, models))
+    for name, figures in sorted(rows.items()):
+        averages = {key: round(mean(float(row[key]) for row in figures), 3) for key in figures[0]}
+        print(json.dumps({"set": name, "questions": len(figures)} | averages), flush=True)
 
 
 def save(models):
@@ -152,13 +154,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("--check", nargs="+", choices=("users", "sets"), default=())
+    parser.add_argument("--keywords", action="store_true", help="check what embedder=None would do")
     arguments = parser.parse_args()
     analyzer = Analyzer()
     analyzer.load(download=True)
     cases = run(examples.load(arguments.folder), analyzer)
     for by in arguments.check:
         print(f"Holding out {by}")
-        check(cases, by)
+        check(cases, by, "words" if arguments.keywords else "meaning")
     if not arguments.check:
         save({kind: fit(group, kind) for kind, group in cases.items()})
 

@@ -19,6 +19,11 @@ def test_changing_facts_are_all_dated_with_the_newest_last(alex):
     ]
 
 
+def test_a_clear_answer_comes_without_the_users_other_facts(alex):
+    alex.says("My name is Odalys.", "I'm allergic to peanuts.", "I work as a pilot.", "I have a dog named Rex.")
+    assert [hit.text for hit in alex.recall("What's my job?").hits] == ["I work as a pilot."]
+
+
 def test_a_keyed_note_leaves_only_the_newest(alex):
     for city in ("Lyon", "Ghent", "Turin"):
         alex.user.remember(f"Lives in {city}.", key="city")

@@ -191,7 +191,7 @@ def test_tool_output_does_not_crowd_out_the_user(alex):
 
 
 def test_copies_of_one_text_do_not_hide_another(alex):
-    alex.chat("The backup failed at night.", *["backup ok"] * 300, roles=["user"])
+    alex.chat("The backup failed at night.", *["backup ok"] * 1500, roles=["user"])
     assert "The backup failed at night." in alex.found("backup", limit=2)
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Analyzer:
-    """Shared by every index of a `Memory`. Thread-safe."""
+    """Shared by every index of a `Memory`. Thread-safe, and without locks, which a fork could leave held."""
 
     def __init__(self, language: str = "en", embedder: Any = "default") -> None:
         check_language(language)
@@ -29,7 +28,6 @@ class Analyzer:
         self.ready = not isinstance(self.embedder, Encoder)
         identity = repr((analysis.LAYOUT, self.language, self.embedder.name if self.embedder is not None else None))
         self.signature = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        self._loading = threading.Lock()
 
     @cached_property
     def words(self) -> Words:
@@ -45,9 +43,8 @@ class Analyzer:
 
     def load(self, download: bool) -> bool:
         """Load the encoder. Without `download` no network is used, and False means that its files are missing."""
-        with self._loading:
-            if isinstance(self.embedder, Encoder) and not self.ready:
-                self.ready = self.embedder.load(download)
+        if isinstance(self.embedder, Encoder) and not self.ready:
+            self.ready = self.embedder.load(download)
         return self.ready
 
     def derive(self, sources: Sequence[Source]) -> list[bytes | None]:

@@ -11,6 +11,7 @@ from backstory.recall.index import NOTE, TOOL, Index
 _SHORTLIST = 240
 _BY_WORDS, _BY_MEANING, _BY_DATE, _STANDING = 55, 45, 15, 20
 _WITH_NEIGHBOURS = 10
+_ROUNDS = 3
 
 
 def gather(evidence: Evidence, depth: int) -> Ints:
@@ -37,6 +38,25 @@ def _best(index: Index, rows: Array, scores: Floats, count: int) -> Ints:
     return rows[fresh][:count]
 
 
+def _shortlist(index: Index, values: Array, count: int, owners: Array | None = None) -> Ints:
+    """Return the places of about `count` of the largest values. Place n belongs to row `owners[n]`, or to row n."""
+    found = []
+    for _ in range(_ROUNDS):
+        places = near_top(values, count)
+        rows = places if owners is None else owners[places]
+        prints = index["fingerprint"][rows]
+        flooded = len(places) >= count > 8 * np.count_nonzero(np.diff(np.sort(prints)))
+        if len(places) > 2 * count:
+            order = np.lexsort((index["tie"][rows], -index["at"][rows], -values[places].astype(float)))
+            places = places[order[(np.arange(len(order)) < 2 * count) | (firsts(prints[order]) & flooded)]]
+        found.append(places)
+        if not flooded:
+            break
+        # Copies of a few texts took every place, so look again without them.
+        values = values * ~np.isin(index["fingerprint"] if owners is None else index["fingerprint"][owners], prints)
+    return np.concatenate(found)
+
+
 def _standing(index: Index) -> Array:
     role = index["role"]
     return (role == NOTE) | ((role < NOTE) & (index["cues"] & STANDING > 0))  # type: ignore[no-any-return]
@@ -58,7 +78,7 @@ def _favour(evidence: Evidence, rows: Array) -> Floats:
 def _by_words(evidence: Evidence, depth: int) -> Ints:
     index, cover = evidence.index, evidence.cover
     brevity = 1 / (1 + index["length"].astype(np.float32) / 150)
-    rows = near_top(cover * brevity * evidence.allowed, 2 * _SHORTLIST * depth)
+    rows = _shortlist(index, cover * brevity * evidence.allowed, 2 * _SHORTLIST * depth)
     context = 0.3 * cover[index["before"][rows]] + 0.15 * cover[index["after"][rows]]
     return _best(index, rows, (cover[rows] + context) * brevity[rows] * _favour(evidence, rows), _BY_WORDS * depth)
 
@@ -76,7 +96,8 @@ def _by_meaning(evidence: Evidence, depth: int) -> tuple[Ints, Ints]:
         (evidence.allowed, _SHORTLIST * depth, _BY_MEANING * depth),
         (standing, _SHORTLIST // 3, _STANDING),
     ):
-        rows, cosines = vectors.nearest(evidence.vector, agreement * among.take(owners), shortlist)
+        places = _shortlist(index, agreement * among.take(owners), shortlist, owners)
+        rows, cosines = owners[places], np.einsum("ij,j->i", vectors.get(places), evidence.vector)
         cosines = cosines * evidence.encoded.scale[0] + evidence.encoded.scale[1]
         found.append(_best(index, rows, cosines * np.sqrt(_favour(evidence, rows)), count))
     return found[0], found[1]

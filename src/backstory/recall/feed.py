@@ -38,6 +38,12 @@ def conversation_ids(rows: Iterable[Row]) -> dict[str, str]:
     return {row[0].removeprefix("head/"): decode(row, Head).id for row in rows if row[0].startswith("head/")}
 
 
+def keys_for(quotes: Iterable[Quote]) -> list[str]:
+    """Return the keys of the quotes' sources, and of the heads that name their conversations."""
+    sources = {keys.source(quote.id) for quote in quotes}
+    return [*sources, *{keys.head(key.split("/")[1]) for key in sources if key.startswith("log/")}]
+
+
 def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[Quote, Match]:
     """Look up the quotes whose sources are still there, and on a shelf that the caller may still read."""
     by_shelf: dict[str, list[Quote]] = defaultdict(list)
@@ -47,11 +53,9 @@ def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[
     for shelf in (own, *also):
         if not (wanted := by_shelf.get(shelf.name)):
             continue
-        sources = {keys.source(quote.id) for quote in wanted}
-        heads = {keys.head(key.split("/")[1]) for key in sources if key.startswith("log/")}
-        rows = shelf.read([*sources, *heads]).rows
+        rows = shelf.read(keys_for(wanted)).rows
         names = conversation_ids(rows.values())
-        by_id = dict(of_row(rows[key], names) for key in sources if key in rows)
+        by_id = dict(of_row(rows[key], names) for key in rows if not key.startswith("head/"))
         for quote in wanted:
             source = by_id.get(quote.id)
             if source and (source.expires is None or source.expires > now):

@@ -43,7 +43,8 @@ class Indexer:
         """Catch the index up, and load whatever it has yet to."""
         with cached.locked():
             cached.catch_up(version)
-        while not (cached.loaded or self.jobs.stopping):
+        closed_before = self.jobs.stopping  # a search after `close` still gets a whole index
+        while not cached.loaded and self.jobs.stopping == closed_before:
             with cached.locked():
                 if cached.version < 0:
                     cached.catch_up(None)
@@ -73,6 +74,10 @@ class Indexer:
                 cached.refused.clear()
                 self.schedule(cached.shelf)
         return self.jobs.wait(timeout)
+
+    def close(self, timeout: float) -> None:
+        self.jobs.close(timeout)
+        self.looked_locally.set()
 
     def derive(self, cached: ShelfIndex, sources: Sequence[Source]) -> None:
         blobs = self.analyzer.derive(sources)

@@ -31,7 +31,7 @@ _LEANS_BACK = re.compile(
 _FRAME = frozenset(
     """recommend suggest tell remind rememb recal mention say talk discuss ask know think help give get go want need
     like good best great kind type thing way tip idea advic option previous earlier convers chat wonder look tri
-    consid""".split()  # noqa: SIM905
+    consid last note histori""".split()  # noqa: SIM905
 )
 
 

@@ -52,11 +52,11 @@ class Network:
 
 @dataclass(frozen=True)
 class Model:
-    """The two networks, and the line that maps a candidate's share to the log-odds that it is wanted."""
+    """The two networks, and the curve that maps a candidate's share to the log-odds that it is wanted."""
 
     order: Network
     gate: Network
-    calibration: tuple[float, float]
+    calibration: Network
 
 
 Models = Mapping[str, Model]
@@ -88,13 +88,17 @@ def gate_inputs(candidates: Candidates, share: Floats) -> dict[str, float]:
     )
 
 
+def calibration_inputs(share: Floats) -> dict[str, Floats]:
+    """Return what a score is made from. Each rises with the share, so scores keep the order."""
+    return {"log_share": np.log(share), "share": share}
+
+
 def judge(candidates: Candidates, models: Models) -> tuple[float, Floats, Floats]:
     """Return the chance that anything is wanted, each candidate's share, and the chance that each is wanted."""
     model = models[candidates.kind]
     share = shares(candidates, model.order)
     gate = float(_sigmoid(model.gate(gate_inputs(candidates, share)))[0])
-    slope, intercept = model.calibration
-    return gate, share, gate * _sigmoid(slope * np.log(share) + intercept)
+    return gate, share, gate * _sigmoid(model.calibration(calibration_inputs(share), len(share)))
 
 
 def _sigmoid(logits: Floats) -> Floats:

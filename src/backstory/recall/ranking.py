@@ -41,6 +41,14 @@ class Ranking:
         columns = (column[best].tolist() for column in (slots, scores, shares, repeat))
         return [Found(self, *values) for values in zip(*columns, strict=True)]
 
+    def supported(self) -> Array:
+        """Tell which candidates, or their neighbours, plainly touch the query's topic, or limit what it may advise."""
+        features = self.candidates.features
+        plain = (features["exact"] > 0) | (features["related"] >= _CLEARLY_RELATED) | features["in_period"]
+        plain |= features["advice_standing"] * (features["limit"] | features["taste"]) > 0
+        plain |= (features["window"] >= 0.3) & (features["with_neighbours"] >= 0.3)
+        return plain | (features["cosine"] >= _CLEAR_COSINE) if self.candidates.embedded else plain
+
     def _reasoned(self) -> Array:
         features, asked = self.candidates.features, self.candidates.asked
         reasons = [

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from backstory import tokens
 from backstory.recall import analysis, block, cues
 from backstory.recall.arrays import near_top
@@ -10,7 +12,7 @@ from backstory.recall.ranking import Found, Ranking
 from backstory.recall.source import Match, Source
 
 GATE = 0.4  # under a half: a missed allergy costs more than a needless line
-_LEAST_SHARE = 0.004  # of the best candidate's
+_LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.15  # of the best candidate's
 _CONSIDERED = 60
 _MOST_MISSES = 3
 _SENTENCE, _FRAGMENT = 130, 40  # characters
@@ -26,14 +28,14 @@ def select(rankings: Sequence[Ranking], budget: int) -> list[Match]:
     for ranking in rankings:
         if ranking.gate >= GATE and (found := ranking.found(_CONSIDERED)):
             chosen.note_prompt(ranking)
-            least = _LEAST_SHARE * max(each.share for each in found)
-            wanted += [each for each in found if each.share >= least and not each.repeat]
+            least = np.where(ranking.supported(), _LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE) * found[0].share
+            wanted += [each for each in found if each.share >= least[each.slot] and not each.repeat]
     misses = 0
     for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), chosen):
         misses += not chosen.offer(each)
         if misses == _MOST_MISSES:
             break
-    return chosen.matches
+    return sorted(chosen.matches, key=lambda match: -match.score)
 
 
 def _newest_rival_first(wanted: list[Found], chosen: "_Chosen") -> Iterator[Found]:

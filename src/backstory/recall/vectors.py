@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backstory.recall.arrays import Array, Floats, Ints, grown, near_top
+from backstory.recall.arrays import Array, Floats, Ints, grown
 
 
 class Vectors:
@@ -54,11 +54,6 @@ class Vectors:
         for signs, wanted in zip(self._signs, ~_signs(query[None]), strict=True):
             shared += np.bitwise_count(signs[: self.size] ^ wanted)
         return shared
-
-    def nearest(self, query: Floats, agreement: Array, count: int) -> tuple[Ints, Floats]:
-        """Return the owners and cosines of about `count` vectors with the most agreement."""
-        places = near_top(agreement, count)[: 4 * count]
-        return self.owners[places], np.einsum("ij,j->i", self.get(places), query)
 
     def _extended(self, array: Array, more: Array) -> Array:
         array = grown(array, self.size + len(more))

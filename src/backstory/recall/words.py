@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Callable
 from zlib import crc32
 
 import Stemmer
@@ -41,16 +42,22 @@ def term_id(term: str) -> int:
     return crc32(term.encode())
 
 
+class _Stemming(threading.local):
+    """A stemmer has state, so each thread gets its own."""
+
+    def __init__(self, language: str) -> None:
+        try:
+            self.stem: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
+        except KeyError:  # Snowball has none for this language
+            self.stem = str
+
+
 class Words:
     """The terms of one language. Thread-safe."""
 
     def __init__(self, language: str) -> None:
         self.stop = stop_words(language)
-        self._lock = threading.Lock()  # a stemmer has state
-        try:
-            self._stemmer = Stemmer.Stemmer(language, 0)
-        except KeyError:
-            self._stemmer = None
+        self._stemming = _Stemming(language)
 
     def terms(self, token: str) -> list[str]:
         """Return the terms of one token. A stop word has none."""
@@ -61,7 +68,7 @@ class Words:
         token = token[:_LONGEST]
         parts = [token] if token.isalpha() and token[1:].islower() else _JOINT.split(token)
         words = [word for part in [*parts, token][: len(parts) + (len(parts) > 1)] if (word := part.casefold())]
-        return [self._stem(word) for word in words if word not in self.stop]
+        return [self._stemming.stem(_IRREGULAR.get(word, word)) for word in words if word not in self.stop]
 
     def ids(self, text: str, known: dict[str, list[int]]) -> set[int]:
         """Return the ids of the text's terms. `known` saves work across the texts of one batch."""
@@ -71,9 +78,3 @@ class Words:
                 ids = known[chunk] = [term_id(term) for token in tokens(chunk) for term in self.terms(token)]
             found.update(ids)
         return found
-
-    def _stem(self, word: str) -> str:
-        if self._stemmer is None:
-            return word
-        with self._lock:
-            return str(self._stemmer.stemWord(_IRREGULAR.get(word, word)))
