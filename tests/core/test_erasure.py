@@ -7,7 +7,8 @@ from apps import App, Wrapped, assistant, filler, texts, user
 from core.traces import stored_bytes
 
 from backstory import AccessDenied, Erased, InvalidInput
-from backstory.testing import Reply
+from backstory.integrations.tools import MemoryTools
+from backstory.testing import Call, Reply
 
 SECRET = "zanzibar7731"
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
@@ -200,3 +201,21 @@ def test_sweep_takes_idle_conversations_and_expired_notes(memory, held):
     assert held("stale talk", "stale whisper", "hotel", "early talk", "tenant talk") == ["early talk", "tenant talk"]
     assert alex.notes() == kept
     assert not memory.sweep(idle=timedelta(days=30))
+
+
+@pytest.mark.parametrize("how", ["forget", "erase", "note"])
+def test_erasure_reaches_a_models_own_search_results(wrapped, fake, held, how):
+    alex = wrapped.memory.user("alex")
+    tools, source = MemoryTools(alex), alex.conversation("source")
+    secret = f"My locker code is {SECRET}"
+    kept = alex.remember(secret) if how == "note" else source.append(secret)[0]
+    for conversation in ("c", "c", "d"):
+        app = wrapped.but(conversation=conversation)
+        fake.script(Reply(calls=[Call("search", {"query": "locker code"})]))
+        app.say(tools.results(app.say("Look it up"), app.format))
+    assert SECRET in app.prompt
+    erased = source.erase() if how == "erase" else alex.forget(kept.id)
+    assert erased.entries + erased.notes == 4
+    app.say("And now?")
+    assert SECRET not in app.prompt
+    assert not held(SECRET)

@@ -7,6 +7,7 @@
     lease/CHAT              when the process that is summarising must have finished
     erased/CHAT/MARKS       empty: this message, after that one, was erased
     erased/threads/MARKS    the same for all unnamed conversations, which fork
+    copy/ID/ENTRY           empty: this entry is a tool's result that quotes an entry or note, by its id
     opened                  empty: written when a conversation begins, so that an erasure can tell
     thread/HASH             Thread: where an exchange of an unnamed conversation was stored
     replay/HASH             the quotes that were recalled into that exchange
@@ -30,6 +31,7 @@ THREADS = "threads"
 _ENTRY_ID = re.compile(rf"([0-9a-f]{{{CHAT_LENGTH}}})-([1-9][0-9]{{0,9}})")
 _THREAD_ID = re.compile(r"thread-[0-9a-f]{24}")
 _NOTE_ID = re.compile(r"note-[0-9a-f]{16}-[0-9a-f]{8}")
+_QUOTED_ID = re.compile(rf'"({_ENTRY_ID.pattern}|{_NOTE_ID.pattern})"')
 
 
 def under(prefix: str, limit: int | None = None, reverse: bool = False) -> Span:
@@ -75,6 +77,11 @@ def entry_id(chat: str, seq: int) -> str:
 def parse_entry_id(source_id: str) -> tuple[str, int] | None:
     found = _ENTRY_ID.fullmatch(source_id)
     return (found[1], int(found[2])) if found else None
+
+
+def ids_in(text: str) -> set[str]:
+    """Return the ids of entries and notes that stand in the text as JSON strings."""
+    return {found[1] for found in _QUOTED_ID.finditer(text)}
 
 
 def is_note_id(source_id: str) -> bool:

@@ -116,6 +116,8 @@ def extend(
         if reading.role == "assistant" and record.mark:
             spoken = Spoken(trail, end if record.reply else seq, record.reply)
             puts[keys.numbered("said", f"{chat.key}/{record.mark}", seq)] = encode(spoken)
+        for source_id in (found for result in reading.results for found in keys.ids_in(result.content.text)):
+            puts[f"copy/{source_id}/{keys.entry_id(chat.key, seq)}"] = b""
         lines.append(Line(record, reading))
         parent = seq
     updated = max([head.updated, *(line.record.at for line in lines)])
