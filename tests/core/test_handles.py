@@ -175,3 +175,10 @@ def test_the_async_front_awaits_the_same_behaviour(store_url, fake):
 
     assert asyncio.run(use()) == (["alex", "team"], 4)
     assert all(part in str(fake.requests[0].messages) for part in ("You sent 1", "4471"))
+
+
+def test_a_search_after_close_still_searches_everything(open_memory):
+    open_memory().user("alex").remember("Keeps bees")
+    memory = open_memory()
+    memory.close()
+    assert [hit.text for hit in memory.user("alex").search("bees")] == ["Keeps bees"]

@@ -90,9 +90,7 @@ def test_a_pooler_and_a_cluster_list_sweep_and_erase(open_memory, fresh_url, kin
 @pytest.mark.parametrize("conversation", ["c", None])
 @pytest.mark.parametrize("style", ["newest", "whole"])
 @pytest.mark.parametrize("kind", ["postgres", "redis"])
-def test_a_warm_turn_takes_three_round_trips_and_up_to_five_with_user_only(
-    open_memory, fresh_url, fake, kind, style, conversation
-):
+def test_a_warm_turn_takes_three_round_trips(open_memory, fresh_url, fake, kind, style, conversation):
     with Relay(fresh_url(kind)) as relay:
         app, history, counts = App(open_memory(relay.url), Wrapped(fake), "chat", conversation=conversation), [], []
         things = ["bicycle", "garage", "locker", "suitcase", "cellar", "mailbox"]
@@ -106,8 +104,7 @@ def test_a_warm_turn_takes_three_round_trips_and_up_to_five_with_user_only(
             app.memory.flush()
             counts.append(relay.round_trips - before)
             assert f"The {thing} code is" in app.prompt
-    # One of them stores the vectors, after the turn. With user only, finding the thread and replaying recall add two.
-    assert max(counts[2:]) <= (3 if conversation else 5), counts
+    assert max(counts[2:]) <= 3, counts  # one of them stores the vectors, after the turn
 
 
 def test_every_store_ranks_alike(open_memory, fresh_url):

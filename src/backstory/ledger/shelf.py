@@ -21,14 +21,28 @@ _CONTENTION_SECONDS = 60
 Watcher = Callable[[str, int, Commit], None]
 
 
+class ReadAhead(NamedTuple):
+    """A snapshot that answers later reads of the same keys, and a record of the keys that those asked for."""
+
+    keys: set[str]
+    snapshot: Snapshot
+    asked: set[str]
+
+
 @dataclass(frozen=True, slots=True)
 class Shelf:
     store: Store
     name: str
     user: str | None
     watcher: Watcher  # told of each commit, so that this process need not read it back
+    ahead: ReadAhead | None = None
 
     def read(self, keys: Sequence[str] = (), spans: Sequence[Span] = (), since: int | None = None) -> Snapshot:
+        if self.ahead and not spans and since is None:
+            self.ahead.asked.update(keys)
+            if self.ahead.keys.issuperset(keys):
+                rows = self.ahead.snapshot.rows
+                return self.ahead.snapshot._replace(rows={key: rows[key] for key in keys if key in rows})
         return self.store.read(self.name, keys=keys, spans=spans, since=since)
 
     def commit(self, commit: Commit) -> int | None:

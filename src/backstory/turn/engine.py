@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from backstory.turn.tail import Tail
 
 _TAIL_CACHE_BYTES = 128 * 2**20
+_READ_AHEAD_KEYS = 100_000
 _CLOSE_SECONDS = 5
 _EXIT_SECONDS = 2
 
@@ -64,6 +65,8 @@ class Engine:
         self.events.on_fault = self.faults.record
         self.windows = Windows()
         self.tails: Lru[str, Tail] = Lru(_TAIL_CACHE_BYTES)
+        # For an unnamed conversation's last exchange, the keys that the turn after it will want.
+        self.read_ahead: Lru[str, set[str]] = Lru(_READ_AHEAD_KEYS)
         self.workers = Workers("async", 16)  # where async callers' blocking work runs
         self.streams: weakref.WeakSet[OpenStream] = weakref.WeakSet()
 
@@ -109,7 +112,7 @@ class Engine:
         self.compactor.jobs.close(_CLOSE_SECONDS)
         self.compactor.calls.close(0.1)
         if self.recaller:
-            self.recaller.indexer.jobs.close(_EXIT_SECONDS)
+            self.recaller.indexer.close(_EXIT_SECONDS)
             self.recaller.workers.close(_EXIT_SECONDS)
         self.workers.close(_CLOSE_SECONDS)
         self.faults.jobs.wait(0.5)

@@ -5,6 +5,7 @@ an exchange finds where it was stored, and what was recalled into it.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from backstory.errors import Conflict, StoreError
 from backstory.formats import anthropic_prefix, refusals
@@ -13,7 +14,7 @@ from backstory.formats.reading import fingerprint
 from backstory.ledger import keys, notes
 from backstory.ledger.log import Append
 from backstory.ledger.rows import Head, Quote, Thread, decode, encode
-from backstory.ledger.shelf import Chat, View
+from backstory.ledger.shelf import Chat, ReadAhead, Shelf, View
 from backstory.recall import block, feed
 from backstory.recall.service import Allowance, Place
 from backstory.recall.source import Match
@@ -36,6 +37,8 @@ class ThreadedTurn(Turn):
         self._epoch: int | None = None  # stays None if the store could not be read
         self._blocks: dict[int, list[Match]] = {}
         self._thread: Thread | None = None
+        self._thread_view: View | None = None
+        self._wanted: set[str] = set()
         try:
             self._recall_and_replay()
         except StoreError as error:
@@ -62,19 +65,21 @@ class ThreadedTurn(Turn):
         replays = _replay_keys([(incoming.reading(place).role, mark) for place, mark in enumerate(marks)])
         thread_key = self._previous_key()
         with span("load"):
-            snapshot = self._shelf.read([thread_key, *replays.values()], [notes.PINNED])
-            rows = snapshot.rows
+            expected = scope.engine.read_ahead.get(self._shelf.name + thread_key) or set()
+            snapshot = self._shelf.read([thread_key, *replays.values(), *expected], [notes.PINNED])
+            shelf, rows = replace(self._shelf, ahead=ReadAhead(expected, snapshot, self._wanted)), snapshot.rows
             quotes = {place: decode(rows[key], list[Quote]) for place, key in replays.items() if key in rows}
-            resolved = feed.resolve(self._shelf, scope.also, (quote for each in quotes.values() for quote in each))
+            resolved = feed.resolve(shelf, scope.also, (quote for each in quotes.values() for quote in each))
         self._epoch = snapshot.epoch
         self._thread = decode(rows[thread_key], Thread) if thread_key in rows else None
+        self._thread_view = Chat(shelf, self._thread.chat, "").read()[0] if self._thread else None
         for asked_at, each in quotes.items():
             if matches := [resolved[quote] for quote in each if quote in resolved]:
                 self._blocks[asked_at] = matches
 
         if (place := newest_question(self._asked)) is None or scope.engine.recaller is None:
             return
-        shown = {match.source.id for match in resolved.values()} | self._stored_ids(marks)
+        shown = {match.source.id for match in resolved.values()} | self._stored_ids(shelf, marks)
         places = [Place(self._shelf, snapshot.version), *map(Place, scope.also)]
         previous = "\n".join(incoming.reading(i).content.text for i in range(max(self._start - 2, 0), self._start))
         budget = Allowance(scope.recall_tokens)
@@ -84,7 +89,7 @@ class ThreadedTurn(Turn):
         if self.found.matches:
             self._blocks[self._start + place] = self.found.matches
 
-    def _stored_ids(self, marks: Sequence[str]) -> set[str]:
+    def _stored_ids(self, shelf: Shelf, marks: Sequence[str]) -> set[str]:
         """Return the ids of the entries that the request resends, following a thread back through its forks."""
         ids: set[str] = set()
         # The provider shows the model all that it holds.
@@ -94,7 +99,7 @@ class ThreadedTurn(Turn):
             ids.update(keys.entry_id(thread.chat, seq) for seq in range(max(thread.seq - left, 0) + 1, thread.seq + 1))
             left -= thread.seq
             key = f"thread/{thread.chat}"
-            row = self._shelf.read([key]).rows.get(key) if left > 0 else None
+            row = shelf.read([key]).rows.get(key) if left > 0 else None
             thread = decode(row, Thread) if row else None
         return ids
 
@@ -132,6 +137,9 @@ class ThreadedTurn(Turn):
                 rows[key] = encode(lines[place - len(before)].record.quotes)
             return rows
 
+        wanted = {*self._wanted, keys.head(chat.key), f"thread/{chat.key}", *feed.keys_for(self.found.quotes)}
+        for key in filter(None, (_exchange_key(said), reply.id and _thread_key(reply.id))):
+            self.scope.engine.read_ahead.put(self._shelf.name + key, wanted, len(wanted))
         quoted = [match.source.id for matches in self._blocks.values() for match in matches]
         return self._append(chat, Append(lines=lines, quoted=quoted, extra=thread_rows), view)[1]
 
@@ -143,11 +151,10 @@ class ThreadedTurn(Turn):
         """Return the thread that ends with the exchange before this one, or else a new one and what it forks from."""
         namespace, user, thread = self.scope.namespace, self.scope.user, self._thread
         epoch = self._shelf.read().epoch if self._epoch is None else self._epoch
-        if thread:
-            view, _ = namespace.chat_at(user, thread.chat).read()
+        if thread and (view := self._thread_view):
             if view.head.id and view.head.tip == thread.seq:
                 return namespace.chat_at(user, thread.chat, view.head.id), view._replace(epoch=epoch), None
-            if view.epoch != epoch and any(erasure.empties(thread.chat) for erasure in self._shelf.erasures(epoch)):
+            if any(erasure.empties(thread.chat) for erasure in self._shelf.erasures(epoch)):
                 raise Conflict("The conversation was erased during the turn.")
         return namespace.chat(user, keys.new_thread_id()), View(Head(), 0, 0, epoch), thread
 
