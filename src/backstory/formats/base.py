@@ -86,6 +86,10 @@ class Format(ABC):
     def join_results(self, messages: list[Json]) -> list[Json]:
         return messages
 
+    def spelled_out(self, messages: list[Json]) -> list[Json]:
+        """Add the fields that the API treats as optional, and some servers do not."""
+        return messages
+
     def messages(self, body: Json) -> list[Any]:
         messages = body.get(self.messages_field)
         if not isinstance(messages, list):

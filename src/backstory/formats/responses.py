@@ -68,17 +68,21 @@ class Responses(Format):
         return {"type": "function_call_output", "call_id": result.id, "output": result.content.described()}
 
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
-        items = [{"type": "message"} | item if item.get("role") == "assistant" else item for item in messages]
+        items = list(messages)
         while items and items[-1].get("type") == "reasoning":
             items.pop()
         if stateless and any(_is_bare_reasoning(item) for item in items):
             # An item's id ties it to the reasoning before it, so the ids go with the reasoning.
             return [
-                without(item, "id") if item.get("type") in ("message", "function_call") else item
+                without(item, "id") if item.get("type", "message") in ("message", "function_call") else item
                 for item in items
                 if item.get("type") != "reasoning"
             ]
         return items
+
+    def spelled_out(self, messages: list[Json]) -> list[Json]:
+        # llama.cpp refuses an assistant's message without its type.
+        return [{"type": "message"} | item if item.get("role") == "assistant" else item for item in messages]
 
     def reply(self, body: Json) -> Reply | None:
         if body.get("status") in ("failed", "cancelled") or not isinstance(body.get("output"), list):

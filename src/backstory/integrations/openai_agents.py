@@ -120,16 +120,10 @@ class BackstorySession:
 
     def _history(self, source: Origin) -> list[Json]:
         try:
-            items = self._prompt([], self._blind_request(), source)
+            return self._prompt([], self._blind_request(), source)
         except InvalidInput:
             # The newest message alone is over the window. It is cut once a question follows it.
             return self._prompt([{"role": "user", "content": " "}], self._blind_request(), source)[:-1]
-        # A prompt adds a type to assistant messages that a caller wrote without one.
-        if any(item.get("role") == "assistant" and "id" not in item for item in items):
-            untyped = [item for item in self._newest(len(items)) if "type" not in item]
-            typed = [{"type": "message"} | item for item in untyped]
-            items = [untyped[typed.index(item)] if item in typed else item for item in items]
-        return items
 
     def _blind_request(self) -> Json:
         return {"max_output_tokens": self._scope.context_tokens // _UNSEEN_SHARE}

@@ -64,6 +64,8 @@ class Step:
         wire, leader = FORMATS[style.format], self.lines[0].record
         step = [self._said(line, style) for line in self.lines]
         messages = repair(wire, step, result_tokens=style.result_tokens, stateless=style.stateless)
+        if not style.framework:  # a framework expects its own items back
+            messages = wire.spelled_out(messages)
         recalled = block.render(self.quoted)
         if self.is_question and messages:
             if leader.speaker:
