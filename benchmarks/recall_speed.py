@@ -5,6 +5,7 @@ Give it a file in the format of docs/recall-quality.md to use real messages and 
 
 import argparse
 import gc
+import resource
 import statistics
 import subprocess
 import sys
@@ -82,19 +83,16 @@ def grow(path, sizes, messages, questions):
 
 
 def many_users(path, users, messages):
-    """Show that memory levels off, however many users search."""
-    header("Users who have searched", "MB held")
+    """Show how the process grows as more and more users search."""
+    header("Users who have searched", "Peak resident MiB")
     with Memory(path, embedder=None) as memory:
-        memory.user("nobody").search("warm up")
-        tracemalloc.start()
         for number in range(1, users + 1):
             user = memory.user(f"user-{number}")
-            user.conversation(f"chat-{number}").append(list(islice(messages, 2 * PER_CONVERSATION)))
+            user.conversation(f"chat-{number}").append(list(islice(messages, PER_CONVERSATION)))
             user.search("dinner")
             if number % max(users // 4, 1) == 0:
                 memory.flush()
-                row(f"{number:,}", tracemalloc.get_traced_memory()[0] >> 20)
-        tracemalloc.stop()
+                row(f"{number:,}", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)  # KiB on Linux
 
 
 def main():
@@ -105,10 +103,10 @@ def main():
     arguments = parser.parse_args()
     messages, questions = texts(arguments.file)
     with tempfile.TemporaryDirectory() as folder:
-        if arguments.sizes:
-            grow(Path(folder, "one.db"), arguments.sizes, messages, questions)
         if arguments.users:
             many_users(Path(folder, "many.db"), arguments.users, messages)
+        if arguments.sizes:
+            grow(Path(folder, "one.db"), arguments.sizes, messages, questions)
 
 
 if __name__ == "__main__":

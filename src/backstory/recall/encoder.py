@@ -91,17 +91,29 @@ class Encoder:
 
     def _path(self, name: str, download: bool) -> str | None:
         if self._repo is None:
-            return str(self._folder / name) if (self._folder / name).is_file() else None
+            return _file(self._folder / name)
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+        if not download:
+            return _file(_snapshot(self._repo, self._revision) / name)
+        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
         from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
-        if not download:
-            cached = try_to_load_from_cache(self._repo, name, revision=self._revision)
-            return cached if isinstance(cached, str) else None
         with suppress(HfHubHTTPError):  # with no network this raises at once, where a download retries for 23 s
             get_hf_file_metadata(hf_hub_url(self._repo, name, revision=self._revision))
         try:
             return hf_hub_download(self._repo, name, revision=self._revision)
         except RemoteEntryNotFoundError:
             return None
+
+
+def _file(path: Path) -> str | None:
+    return str(path) if path.is_file() else None
+
+
+def _snapshot(repo: str, revision: str) -> Path:
+    """Return a revision's folder in the hub's cache. Importing the hub's own look-up takes a third of a deadline."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    branch = folder / "refs" / revision
+    return folder / "snapshots" / (branch.read_text().strip() if branch.is_file() else revision)
