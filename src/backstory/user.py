@@ -13,7 +13,7 @@ from backstory.ledger.rows import NoteRow
 from backstory.ledger.shelf import Shelf
 from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
-from backstory.recall.service import Allowance, Place
+from backstory.recall.service import Allowance, Place, Shown
 from backstory.recall.source import Query
 from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
 from backstory.turn.scope import Origin, Scope
@@ -98,7 +98,7 @@ class User:
             return Recall("", [], "failed")
         budget = Allowance(self._scope.recall_tokens)
         places = [Place(self._shelf, snapshot.version)]
-        return engine.recaller.recall(places, asked, budget, notes.live(snapshot.spans[0])).public()
+        return engine.recaller.recall(places, asked, budget, notes.live(snapshot.spans[0]), Shown(set())).public()
 
     def turn(
         self,

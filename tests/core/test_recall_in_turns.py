@@ -214,3 +214,14 @@ def test_recall_fails_open_behind_a_breaker(wrapped, alex, open_memory, tmp_path
     store.failing = False
     monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + 31)
     eventually(lambda: app.memory.user("alex").recall("What is my locker code?").status == "found")
+
+
+@pytest.mark.parametrize("conversation", ["c", None])
+def test_another_passage_of_a_long_message_can_be_recalled_later(wrapped, conversation):
+    notes = f"The locker code is 4471. {(filler(12) + '. ') * 200}The bicycle serial number is 9035."
+    wrapped.memory.user("alex").conversation("notes").append(notes)
+    app, history = wrapped.but(conversation=conversation), []
+    for question in ("What is the locker code?", "What is the bicycle serial number?", "What is the locker code?"):
+        history += [user(question)]
+        history += [{"role": "assistant", "content": text_of(app.say(history)[0])}]
+    assert app.prompt.count("4471") == app.prompt.count("9035") == 1

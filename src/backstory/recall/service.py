@@ -1,7 +1,7 @@
 """Searches and recalls. A search waits and raises; a recall keeps to its deadline and fails open."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from backstory.recall.search import Encoded
 
 _FRESH_SOURCES = 16  # this many of the newest sources get their vectors during a search, if they have none yet
+_MOSTLY = 0.8
 _SEARCH_SECONDS = 30  # how long a plain search waits for an embedder
 # Shares of the deadline by which each stage must be over, so that the later ones still have time.
 _INDEX_BY, _ENCODER_BY, _VECTORS_BY = 0.8, 0.7, 0.85
@@ -46,6 +47,29 @@ class Place(NamedTuple):
 class Allowance(NamedTuple):
     tokens: int
     least_score: float = 0.0
+
+
+class Shown(NamedTuple):
+    """What a prompt already holds."""
+
+    ids: set[str]  # of whole entries and notes
+    passages: Sequence[Match] = ()
+
+    @classmethod
+    def of(cls, entry_ids: Iterable[str], quoted: Iterable[Match]) -> "Shown":
+        ids, passages = set(entry_ids), []
+        for match in quoted:
+            if match.end - match.start >= len(match.source.text) * _MOSTLY:
+                ids.add(match.source.id)
+            else:
+                passages.append(match)
+        return cls(ids, passages)
+
+    def repeats(self, match: Match) -> bool:
+        """Another passage of a long message may still be recalled, if most of it is new."""
+        same = (other for other in self.passages if other.source.id == match.source.id)
+        overlap = sum(max(min(match.end, other.end) - max(match.start, other.start), 0) for other in same)
+        return 2 * overlap > match.end - match.start
 
 
 class Found(NamedTuple):
@@ -78,8 +102,11 @@ class Recaller:
 
             return search(indexes, encoded, limit)
 
-    def recall(self, places: Sequence[Place], query: Query, allowance: Allowance, pinned: Sequence[NoteRow]) -> Found:
+    def recall(
+        self, places: Sequence[Place], query: Query, allowance: Allowance, pinned: Sequence[NoteRow], shown: Shown
+    ) -> Found:
         """Return the pinned notes that the prompt lacks, and the best of the rest within the budget."""
+        query = replace(query, exclude=shown.ids)
         missing = (feed.of_note(note) for note in pinned if note.id not in query.exclude)
         matches = [Match(source, 0, len(source.text), 1.0, "pinned") for source in missing]
         owners: dict[str, str] = {}
@@ -91,7 +118,9 @@ class Recaller:
                 budget -= tokens.estimate(block.render(matches))
             chosen = self._guarded(places[0].shelf, partial(self._choose, places, query, budget, owners))
             status = "failed" if chosen is None else "nothing"
-            matches += (match for match in chosen or () if match.score >= allowance.least_score)
+            matches += (
+                match for match in chosen or () if match.score >= allowance.least_score and not shown.repeats(match)
+            )
         quotes = tuple(
             Quote(m.source.id, m.start, m.end, round(m.score, 2), owners.get(m.source.id, "")) for m in matches
         )

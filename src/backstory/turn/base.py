@@ -3,7 +3,7 @@
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from backstory.ledger.log import Append, Appended, Line
 from backstory.ledger.rows import NoteRow, Record, encode
 from backstory.ledger.shelf import Chat, View
 from backstory.limits import copy_of
-from backstory.recall.service import NOTHING, Allowance, Found, Place
+from backstory.recall.service import NOTHING, Allowance, Found, Place, Shown
 from backstory.recall.source import Query
 from backstory.records import Entry, Json
 from backstory.tracing import span
@@ -58,15 +58,15 @@ class Turn(ABC):
         places: Sequence[Place],
         text: str,
         previous: str,
-        shown: Set[str],
+        shown: Shown,
         allowance: Allowance,
         pinned: Sequence[NoteRow],
     ) -> Found:
         scope = self.scope
         if scope.engine.recaller is None:
             return NOTHING
-        query = Query(text=text, now=time.time(), previous=previous, exclude=shown, speaker=scope.speaker)
-        found = scope.engine.recaller.recall(places, query, allowance, pinned)
+        query = Query(text=text, now=time.time(), previous=previous, speaker=scope.speaker)
+        found = scope.engine.recaller.recall(places, query, allowance, pinned, shown)
         if found.matches and scope.engine.events.listener:
             recall = found.public()
             scope.engine.events.emit(Recalled(scope.user, scope.conversation, recall.text, recall.hits))

@@ -3,7 +3,7 @@
 from backstory.formats.base import Format, Reply
 from backstory.ledger.log import Append
 from backstory.recall import block
-from backstory.recall.service import Allowance
+from backstory.recall.service import Allowance, Shown
 from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn import tail as tails
@@ -22,7 +22,8 @@ class HeldTurn(Turn):
             self._asked, self._after, self._mark = reconcile(self._chat, loaded.tail, self.incoming, scope, origin)
         messages = list(self.incoming.messages)
         if (place := newest_question(self._asked)) is not None:
-            shown = {source_id for step in loaded.tail.steps for source_id in step.ids}
+            steps = loaded.tail.steps
+            shown = Shown.of((id for step in steps for id in step.ids), (m for step in steps for m in step.quoted))
             budget = Allowance(scope.recall_tokens)
             text = self._asked[place].reading.content.text
             self.found = self._recall(loaded.places, text, loaded.tail.last_turn(), shown, budget, loaded.pinned)

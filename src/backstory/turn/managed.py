@@ -11,7 +11,7 @@ from backstory.formats.base import Format, Reply
 from backstory.ledger import log
 from backstory.ledger.log import Append, Line
 from backstory.ledger.rows import Record, Usage
-from backstory.recall.service import NOTHING
+from backstory.recall.service import NOTHING, Shown
 from backstory.records import Entry, Json
 from backstory.tracing import span
 from backstory.turn import tail as tails
@@ -113,8 +113,8 @@ class ManagedTurn(Turn):
                 return
         text = reading.content.text if is_new else ""
         allowance = paced(share, self._budget.limit, prompt.sum.questions, prompt.sum.recalled)
-        excluded = {*prompt.sum.ids, *self._tail.leaving}
-        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), excluded, allowance, pinned)
+        held = Shown.of([*prompt.sum.ids, *self._tail.leaving], prompt.sum.quoted)
+        self.found = self._recall(self._loaded.places, text, self._tail.last_turn(), held, allowance, pinned)
         if not self.found.matches:
             return
         if not is_new:
@@ -154,7 +154,7 @@ class ManagedTurn(Turn):
             exchange=self._exchange_mark.ended(reply),
             trim=trim,
             usage=self._usage(reply),
-            quoted=prompt.sum.quoted,
+            quoted=[match.source.id for match in prompt.sum.quoted],
             amended=self._amended,
         )
         appended, entries = self._append(chat, request, tail.view)

@@ -43,7 +43,7 @@ class Step:
 
     def __init__(self, chat: str, lines: list[Line], quoted: Sequence[Match] = (), abandoned: bool = False) -> None:
         self.lines, self.quoted, self.abandoned = lines, quoted, abandoned
-        self.ids = [keys.entry_id(chat, line.record.seq) for line in lines] + [match.source.id for match in quoted]
+        self.ids = [keys.entry_id(chat, line.record.seq) for line in lines]
         self.rendered: Rendered | None = None
 
     @property

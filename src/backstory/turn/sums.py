@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from backstory.recall.source import Match
 from backstory.records import Json
 from backstory.turn.step import Step, Style
 
@@ -12,8 +13,8 @@ class Sum(NamedTuple):
     style: Style
     steps: list[Step]
     messages: list[Json]
-    ids: list[str]  # of the entries and of what they quote
-    quoted: list[str]
+    ids: list[str]
+    quoted: list[Match]
     tokens: int = 0
     recalled: int = 0
     at_least: int = 0
@@ -28,7 +29,7 @@ class Sum(NamedTuple):
             rendered = step.render(style)
             messages += rendered.messages
             ids += step.ids
-            quoted += step.ids[len(step.lines) :]
+            quoted += step.quoted
             tokens, at_least = tokens + rendered.tokens, at_least + rendered.at_least
             recalled, questions = recalled + rendered.recalled, questions + step.is_question
             opaque, thinking = opaque or rendered.opaque, thinking or rendered.thinking

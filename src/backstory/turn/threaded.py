@@ -16,7 +16,7 @@ from backstory.ledger.log import Append
 from backstory.ledger.rows import Head, Quote, Thread, decode, encode
 from backstory.ledger.shelf import Chat, ReadAhead, Shelf, View
 from backstory.recall import block, feed
-from backstory.recall.service import Allowance, Place
+from backstory.recall.service import Allowance, Place, Shown
 from backstory.recall.source import Match
 from backstory.records import Entry, Json
 from backstory.tracing import span
@@ -79,7 +79,7 @@ class ThreadedTurn(Turn):
 
         if (place := newest_question(self._asked)) is None or scope.engine.recaller is None:
             return
-        shown = {match.source.id for match in resolved.values()} | self._stored_ids(shelf, marks)
+        shown = Shown.of(self._stored_ids(shelf, marks), resolved.values())
         places = [Place(self._shelf, snapshot.version), *map(Place, scope.also)]
         previous = "\n".join(incoming.reading(i).content.text for i in range(max(self._start - 2, 0), self._start))
         budget = Allowance(scope.recall_tokens)
