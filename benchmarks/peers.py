@@ -101,9 +101,9 @@ PAIRS = {
 
 def time_turns(setup, size, url):
     texts = sentences("questions")
-    with tempfile.TemporaryDirectory() as folder:
-        with setup(OpenAI(base_url=url, api_key="unused"), Path(folder), history(size)) as turn:
-            return median_ms(lambda: turn({"role": "user", "content": next(texts)}), TURNS)
+    client = OpenAI(base_url=url, api_key="unused")
+    with tempfile.TemporaryDirectory() as folder, setup(client, Path(folder), history(size)) as turn:
+        return median_ms(lambda: turn({"role": "user", "content": next(texts)}), TURNS)
 
 
 def overheads(setups, size, url):

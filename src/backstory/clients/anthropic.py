@@ -7,6 +7,7 @@ from typing import Any
 import anthropic
 import httpx2
 
+from backstory.clients.encoding import Body, encode_quickly
 from backstory.clients.exchange import THREAD_REFUSAL, begin, exchange
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
@@ -20,7 +21,9 @@ _unanswered: ContextVar[Turn | None] = ContextVar("backstory_unanswered", defaul
 
 
 def attach(plain: Any, scope: Scope) -> Any:
-    return plain.copy(middleware=[_Remember(plain, scope), *plain.middleware])
+    client = plain.copy(middleware=[_Remember(plain, scope), *plain.middleware])
+    encode_quickly(client)
+    return client
 
 
 class _Remember(anthropic.Middleware):
@@ -46,7 +49,7 @@ class _Remember(anthropic.Middleware):
 
         async def send(fitted: Json) -> Answer:
             sent = copy.copy(request)  # the SDK's own copy is a deep one, which would cost as much as the history
-            sent.options = request.options.model_copy(update={"json_data": fitted})
+            sent.options = request.options.model_copy(update={"json_data": Body(fitted)})
             result = await io.call(call_next, sent)
             return Answer(result.http_response, result, result.parse)
 

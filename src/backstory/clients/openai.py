@@ -8,30 +8,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import msgspec
 import openai
 
+from backstory.clients.encoding import Body, encode_quickly
 from backstory.clients.exchange import begin, exchange
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
 from backstory.formats import FORMATS
 from backstory.formats.base import Format
-from backstory.limits import sdk_json
 from backstory.records import Json
 from backstory.turn.scope import Scope
 
 _ROUTES = {FORMATS[name].path: FORMATS[name] for name in ("chat", "responses")}
 
 
-class _Body(dict[str, Any]):
-    """A request's body, which carries its HTTP response back past the SDK's parsing."""
-
-    response: Any = None
-
-
 def attach(plain: Any, scope: Scope) -> Any:
     client = plain.copy()
-    request, process_response, build_request = client.request, client._process_response, client._build_request
+    request, process_response = client.request, client._process_response
     is_async = isinstance(client, openai.AsyncOpenAI)
 
     def request_as_turn(cast_to: Any, options: Any, **streaming: Any) -> Any:
@@ -42,19 +35,13 @@ def attach(plain: Any, scope: Scope) -> Any:
         return turn if is_async else finish(turn)
 
     def keep_response(*, options: Any, response: Any, **others: Any) -> Any:
-        if isinstance(options.json_data, _Body):
+        if isinstance(options.json_data, Body):
             options.json_data.response = response
         return process_response(options=options, response=response, **others)
 
-    def build_quickly(options: Any, **others: Any) -> Any:
-        if isinstance(options.json_data, _Body) and options.extra_json is None:
-            encoded = msgspec.json.encode(options.json_data, enc_hook=sdk_json)
-            options = options.model_copy(update={"json_data": encoded})
-        return build_request(options, **others)
-
     client.request, client._process_response = request_as_turn, keep_response
     if not isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI):  # Azure routes by the body's model
-        client._build_request = build_quickly
+        encode_quickly(client)
     return client
 
 
@@ -70,7 +57,7 @@ async def _take_turn(
         return plain.post(options.url, cast_to=object, body=summary_request, options=how)
 
     async def send(fitted: Json) -> Answer:
-        sent = _Body(fitted)
+        sent = Body(fitted)
         try:
             result = await io.call(request, options.model_copy(update={"json_data": sent, "extra_json": None}))
         except openai.APIStatusError as error:

@@ -68,7 +68,8 @@ class Reading(Struct, frozen=True):
         parts = [call.id for call in self.calls]
         for result in self.results:
             parts += [result.id, result.content.text]
-        return fingerprint(self.role, "".join(self.content.text.split()), *parts, length=MARK_LENGTH)
+        text = self.content.text.replace("\n", "").strip()  # clients join a message's parts with newlines, or without
+        return fingerprint(self.role, text, *parts, length=MARK_LENGTH)
 
     def described(self) -> str:
         """Return what was said, or what the tools returned."""
