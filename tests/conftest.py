@@ -14,6 +14,7 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
+pytest_plugins = ["fixtures"]
 pytest.register_assert_rewrite("backstory.testing.conformance")
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from backstory import Memory
 from backstory.cli import main
-from backstory.testing import FakeProvider
 
 
 class Ran(NamedTuple):
@@ -54,14 +53,3 @@ def memory():
 @pytest.fixture
 def me(memory):
     return memory.user("me")
-
-
-@pytest.fixture
-def fake():
-    return FakeProvider()
-
-
-@pytest.fixture
-def url(fake):
-    with fake.serve() as url:
-        yield url

@@ -1,35 +1,15 @@
 import pytest
 
-from backstory import Memory
-from backstory.testing import FakeProvider
-
 
 @pytest.fixture
-def open_memory():
-    opened = []
-
-    def open_memory(store="memory://", **settings):
-        opened.append(Memory(store, **{"embedder": None, "recall_timeout": 30} | settings))
-        return opened[-1]
-
-    yield open_memory
-    for memory in opened:
-        memory.close()
-
-
-@pytest.fixture
-def memory(open_memory):
-    return open_memory()
+def open_memory(open_memory):
+    """Here each Memory has a store of its own, unless it is given one."""
+    return lambda store="memory://", **settings: open_memory(store, **settings)
 
 
 @pytest.fixture
 def alex(memory):
     return memory.user("alex")
-
-
-@pytest.fixture
-def fake():
-    return FakeProvider()
 
 
 @pytest.fixture

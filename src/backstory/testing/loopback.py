@@ -1,6 +1,7 @@
 """The fake as an HTTP/1.1 server on 127.0.0.1, with a thread for each connection."""
 
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,9 +26,10 @@ def serve(handle: Handler, port: int) -> Iterator[str]:
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
-            server.shutdown()
-            thread.join()
-            server.hang_up()
+            if not sys.is_finalizing():  # by then its threads have stopped, and would never answer
+                server.shutdown()
+                thread.join()
+                server.hang_up()
 
 
 class _Server(ThreadingHTTPServer):

@@ -1,3 +1,5 @@
+"""The fixtures that most tests share: a fake provider, Memories, and applications between them."""
+
 import pytest
 from apps import FORMATS, App, Wrapped, WrappedAsync
 from proxied import Proxied
@@ -9,6 +11,12 @@ from backstory.testing import FakeProvider
 @pytest.fixture
 def fake():
     return FakeProvider()
+
+
+@pytest.fixture
+def url(fake):
+    with fake.serve() as url:
+        yield url
 
 
 @pytest.fixture
