@@ -14,7 +14,7 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
-pytest_plugins = ["fixtures"]
+pytest_plugins = ["common_fixtures"]
 pytest.register_assert_rewrite("backstory.testing.conformance")
 
 
