@@ -46,8 +46,9 @@ class Network:
         table = np.empty((len(weights), count))
         for row, name in enumerate(self.weights):
             table[row] = inputs[name]
-        units = table.T @ weights + biases
-        return units[:, 0] + units[:, 1:].clip(0) @ hidden  # type: ignore[no-any-return]
+        # Not `@`: BLAS would wake its threads for this, and they spin for longer than the whole search takes.
+        units = np.einsum("fu,fc->uc", weights, table) + biases[:, None]
+        return units[0] + np.einsum("u,uc->c", hidden, units[1:].clip(0))  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
