@@ -12,7 +12,7 @@ from backstory.recall.ranking import Found, Ranking
 from backstory.recall.source import Match, Source
 
 GATE = 0.4  # under a half: a missed allergy costs more than a needless line
-_LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.15  # of the best candidate's
+_LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.2  # of the best candidate's
 _CONSIDERED = 60
 _MOST_MISSES = 3
 _SENTENCE, _FRAGMENT = 130, 40  # characters
