@@ -104,7 +104,9 @@ def test_a_warm_turn_takes_three_round_trips(open_memory, fresh_url, fake, kind,
             app.memory.flush()
             counts.append(relay.round_trips - before)
             assert f"The {thing} code is" in app.prompt
-    assert max(counts[2:]) <= 3, counts  # one of them stores the vectors, after the turn
+    # With a user only, a request without history begins a conversation, whose id Redis claims in a step of its own.
+    claims = (kind, style, conversation) == ("redis", "newest", None)
+    assert max(counts[2:]) <= 3 + claims, counts  # one of them stores the vectors, after the turn
 
 
 def test_every_store_ranks_alike(open_memory, fresh_url):
