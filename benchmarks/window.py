@@ -4,11 +4,13 @@ Give it files in the format of docs/recall-quality.md to replay real chats; with
 """
 
 import argparse
+import gc
 import json
 import lzma
 import statistics
 import time
 from collections import Counter
+from functools import partial
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 
@@ -41,11 +43,12 @@ def replay(name, texts, summary_seconds):
     with fresh(**settings, on_event=lambda event: events.update([event.kind])) as memory:
         client = memory.wrap(fake.openai(), user="u", conversation="c")
         ask(FakeProvider().openai(), "chat")  # the SDK's first call imports much of it
-        memory.flush()
-        times = [
-            milliseconds(lambda: client.chat.completions.create(model="m", messages=[message]))  # noqa: B023
-            for message in ({"role": "user", "content": text} for text in texts[::2])
-        ]
+        memory.user("u").search("load the encoder")
+        times = []
+        for text in texts[::2]:
+            turn = partial(client.chat.completions.create, model="m", messages=[{"role": "user", "content": text}])
+            times.append(milliseconds(turn))
+            gc.freeze()  # or collections of the fake's growing record would be the slowest turns
     extending = statistics.mean(later.extends(earlier) for earlier, later in pairwise(fake.requests))
     counts = len(times), len(fake.refusals), events["recalled"], events["compacted"], events["trimmed"]
     row(name, summary_seconds, *counts, f"{extending:.1%}", max(times))

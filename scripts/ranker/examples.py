@@ -103,7 +103,7 @@ def _lines(name):
 
 def _look_ups(sources, now, count, rng):
     """Ask for a message, the assistant's as often as the user's, by a few of its rarer words."""
-    words, known = Words("en"), {}
+    words = Words("en")
     sample = rng.sample(sources, min(count, len(sources)))
     for source in sample:
         start = source.text.rfind(" ", 0, rng.randrange(max(1, len(source.text) - 200))) + 1
@@ -112,9 +112,9 @@ def _look_ups(sources, now, count, rng):
         if len(chosen) < 2:
             continue
         chosen = rng.sample(chosen, rng.randint(1, min(4, len(chosen))))
-        wanted = words.ids(" ".join(chosen), known)
+        wanted = words.ids(" ".join(chosen))
         holders = [each for each in sources if all(token[:4].lower() in each.text.lower() for token in chosen)]
-        evidence = {each.id for each in holders[:20] if wanted <= words.ids(each.text, known)}
+        evidence = {each.id for each in holders[:20] if wanted <= words.ids(each.text)}
         if source.id in evidence and len(evidence) <= 3:
             form = "What did you say about {}?" if source.role == "assistant" and rng.random() < 0.3 else None
             yield Question((form or rng.choice(LOOK_UPS)).format(" ".join(chosen)), now, evidence)

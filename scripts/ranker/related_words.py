@@ -39,8 +39,7 @@ def main(path):
         if counts[word] >= FEWEST_CONVERSATIONS and (terms := words.terms(word)):
             forms[term_id(terms[0])].append(word)
     ids = sorted(forms)
-    known = {}
-    frequency = Counter(term for text in messages for term in words.ids(text, known))
+    frequency = Counter(term for text in messages for term in words.ids(text))
 
     vectors = np.array([np.mean(encoder.embed(forms[term][:2]), 0) for term in ids])
     vectors -= vectors.mean(0)

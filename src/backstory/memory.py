@@ -86,10 +86,7 @@ class Memory:
         scope = self._scope(user, conversation).with_options(
             save=save, after=after, speaker=speaker, also=map(self._shelf_of, also), context_tokens=context_tokens
         )
-        wrapped = clients.wrap(client, scope)
-        if scope.user is not None and self._engine.recaller:
-            self._engine.recaller.indexer.start_encoder(scope.namespace.shelf(scope.user))
-        return wrapped
+        return clients.wrap(client, scope)
 
     def user(self, id: str | None) -> User:
         """Return a user's handle. None is the anonymous caller."""

@@ -39,12 +39,12 @@ def spans(source: Source) -> list[tuple[int, int]]:
     return list(zip([0, *ends], ends, strict=False))
 
 
-def analyze(source: Source, words: Words, known: dict[str, list[int]]) -> Analysis:
+def analyze(source: Source, words: Words) -> Analysis:
     """Return everything but the vectors."""
     terms: list[int] = []
     places = bytearray()
     for place, (start, end) in enumerate(spans(source)):
-        found = sorted(words.ids(source.text[start:end], known))
+        found = sorted(words.ids(source.text[start:end]))
         terms += found
         places += bytes([place]) * len(found)
     text = source.text[:_MOST_CHARACTERS].lower().replace("’", "'")

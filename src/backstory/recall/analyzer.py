@@ -25,7 +25,8 @@ class Analyzer:
         check_language(language)
         self.language = primary(language)
         self.embedder = _resolve(embedder)
-        self.ready = not isinstance(self.embedder, Encoder)
+        self.is_local = isinstance(self.embedder, Encoder)
+        self.ready = not self.is_local
         identity = repr((analysis.LAYOUT, self.language, self.embedder.name if self.embedder is not None else None))
         self.signature = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
@@ -49,8 +50,7 @@ class Analyzer:
 
     def derive(self, sources: Sequence[Source]) -> list[bytes | None]:
         """Return each source's blob, or None where the embedder failed."""
-        known: dict[str, list[int]] = {}
-        analyses = [analysis.analyze(source, self.words, known) for source in sources]
+        analyses = [analysis.analyze(source, self.words) for source in sources]
         if self.meaning is None:
             return [analysis.encode(each) for each in analyses]
         blobs: list[bytes | None] = []

@@ -94,10 +94,8 @@ class Index:
         first = len(self.ids)
         if first + len(new) > MOST_ROWS:
             raise InvalidInput(f"one user's index holds at most {MOST_ROWS - 1:,} messages")
-        known: dict[str, list[int]] = {}
         analyses = [
-            analysis.decode(derived[s.id]) if s.id in derived else analysis.analyze(s, self.analyzer.words, known)
-            for s in new
+            analysis.decode(derived[s.id]) if s.id in derived else analysis.analyze(s, self.analyzer.words) for s in new
         ]
         self.ids += [source.id for source in new]
         self.rows.update(zip(self.ids[first:], range(first, len(self.ids)), strict=True))

@@ -1,6 +1,7 @@
 """The background side of recall: loads the encoder, holds the users' indexes, and makes and stores vectors."""
 
 import threading
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,10 +14,13 @@ from backstory.runtime.breaker import Breaker
 from backstory.runtime.forks import no_fork
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
+from backstory.runtime.workers import Workers
 from backstory.stores.protocol import Commit
 
 CACHE_BYTES = 512 * 2**20
-_BATCH_SOURCES = 64
+_LULL, _MOST_PATIENCE = 0.02, 0.5  # seconds
+_FEW_SOURCES = 16
+_BATCH_SOURCES = 128
 _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
 
 
@@ -26,6 +30,8 @@ class Indexer:
         self.looked_locally = threading.Event()  # the encoder is loaded, or is not on this machine
         self.embedder_breaker = Breaker()
         self.jobs = Jobs("index", 2)
+        self._second_core = Workers("encode", 1)
+        self._written = 0.0
         self._events = events
         self._indexes: Lru[str, ShelfIndex] = Lru(CACHE_BYTES)
         self._awaiting_encoder: dict[str, Shelf] | None = {}
@@ -36,6 +42,8 @@ class Indexer:
         return self._indexes.get_or_make(shelf.name, lambda: ShelfIndex(shelf, self.analyzer))
 
     def watch(self, shelf_name: str, version: int, commit: Commit) -> None:
+        if commit.durable:
+            self._written = time.monotonic()
         if cached := self._indexes.get(shelf_name):
             cached.inbox.append((version, commit))
 
@@ -55,14 +63,14 @@ class Indexer:
         if self._first_load.acquire(blocking=False):
             self.jobs.run("encoder", partial(self._load_encoder, shelf))
 
-    def schedule(self, shelf: Shelf) -> None:
+    def schedule(self, shelf: Shelf, patience: float = _MOST_PATIENCE) -> None:
         """Have the shelf's missing vectors made, once the encoder is there."""
         self.start_encoder(shelf)
         with self._lock:
             if self._awaiting_encoder is not None:
                 self._awaiting_encoder[shelf.name] = shelf
                 return
-        self.jobs.run(shelf.name, partial(self._index, shelf))
+        self.jobs.run(shelf.name, partial(self._index, shelf, time.monotonic() + patience))
 
     def refresh(self, shelf: Shelf) -> None:
         if self._indexes.get(shelf.name):
@@ -77,10 +85,15 @@ class Indexer:
 
     def close(self, timeout: float) -> None:
         self.jobs.close(timeout)
+        self._second_core.close(timeout)
         self.looked_locally.set()
 
     def derive(self, cached: ShelfIndex, sources: Sequence[Source]) -> None:
-        blobs = self.analyzer.derive(sources)
+        # The local encoder uses one core, and frees the GIL, so a backlog goes faster in two halves.
+        half = len(sources) // 2 if len(sources) > _FEW_SOURCES and self.analyzer.is_local else 0
+        first = self._second_core.submit(partial(self.analyzer.derive, sources[:half])) if half else None
+        blobs = self.analyzer.derive(sources[half:])
+        blobs[:0] = first.result() if first else ()
         with cached.locked():
             cached.attach(sources, blobs)
         if None in blobs:
@@ -106,10 +119,13 @@ class Indexer:
         for other in waiting.values():
             self.schedule(other)
 
-    def _index(self, shelf: Shelf) -> None:
+    def _index(self, shelf: Shelf, start_by: float) -> None:
+        # Turns come in bursts, as in a tool loop. Encoding can wait for a lull: a search makes what it lacks.
+        while (now := time.monotonic()) < min(self._written + _LULL, start_by) and not self.jobs.awaited:
+            time.sleep(min(self._written + _LULL - now, _LULL))
         try:
             if self._index_batch(self.index_of(shelf)):
-                self.schedule(shelf)
+                self.schedule(shelf, patience=0)
         except Exception as error:
             if not self.jobs.stopping:
                 self._events.degraded("indexing", error, shelf.user)

@@ -28,9 +28,8 @@ def _narrow(text: str, start: int, end: int, size: int, encoded: Encoded) -> tup
     spans = list(zip([start, *ends], ends, strict=False))
     if len(spans) == 1:
         return start, start + size
-    known: dict[str, list[int]] = {}
     worth = [
-        sum(encoded.terms[id].weight for id in encoded.analyzer.words.ids(text[a:b], known) & encoded.terms.keys())
+        sum(encoded.terms[id].weight for id in encoded.analyzer.words.ids(text[a:b]) & encoded.terms.keys())
         for a, b in spans
     ]
     return quote(text, spans, worth, size, encoded)

@@ -59,10 +59,9 @@ class _Chosen:
         self._shared: set[str] = set()
         self._prints: set[int] = set()
         self._said: list[tuple[Source, set[int]]] = []
-        self._known: dict[str, list[int]] = {}
 
     def terms(self, found: Found, match: Match) -> set[int]:
-        return found.ranking.index.analyzer.words.ids(match.source.text[match.start : match.end], self._known)
+        return found.ranking.index.analyzer.words.ids(match.source.text[match.start : match.end])
 
     def note_prompt(self, ranking: Ranking) -> None:
         """Remember what the prompt already says, so that it is not said again."""
@@ -71,7 +70,7 @@ class _Chosen:
         self._prints.update(index["fingerprint"][shown].tolist())
         for row in near_top(evidence.cover * (shown & (index["role"] <= NOTE) & (index["length"] < 40)), 5)[:20]:
             source = index.source(row)
-            self._said.append((source, index.analyzer.words.ids(source.text[:1000], self._known)))
+            self._said.append((source, index.analyzer.words.ids(source.text[:1000])))
 
     def offer(self, found: Found) -> bool:
         """Add a candidate unless it repeats something. Return False if there was no room for it."""

@@ -141,8 +141,8 @@ class Recaller:
 
     def _choose(self, places: Sequence[Place], query: Query, budget: int, owners: dict[str, str]) -> list[Match]:
         began = time.monotonic()
-        self.indexer.start_encoder(places[0].shelf)
         cached = self._synced(places, began + self._timeout * _INDEX_BY)
+        self.indexer.start_encoder(places[0].shelf)  # only now, since keywords can serve without it
         with _locked(cached, began + self._timeout) as indexes:
             if budget <= 0 or all(_all_excluded(index, query) for index in indexes):
                 return []

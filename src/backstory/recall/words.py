@@ -19,6 +19,7 @@ _JOINT = re.compile(r"[-_./@]|(?<=[a-z]{2})(?=[A-Z])|(?<=\d)(?=[a-zA-Z]{2,4}$)")
 is_unspaced = re.compile(f"[{_UNSPACED}]").match
 _WORD_CHARACTERS = re.compile(f"^[{_HANGUL}]|[{_HAN}]")  # these can be a word on their own
 _LONGEST = 100
+_KNOWN_WORDS, _KNOWN_CHARACTERS = 50_000, 24
 _IRREGULAR = dict(
     pair.split(":")
     for pair in """ate:eat eaten:eat became:become began:begin begun:begin bought:buy broke:break broken:break
@@ -58,6 +59,7 @@ class Words:
     def __init__(self, language: str) -> None:
         self.stop = stop_words(language)
         self._stemming = _Stemming(language)
+        self._known: dict[str, list[int]] = {}
 
     def terms(self, token: str) -> list[str]:
         """Return the terms of one token. A stop word has none."""
@@ -70,11 +72,16 @@ class Words:
         words = [word for part in [*parts, token][: len(parts) + (len(parts) > 1)] if (word := part.casefold())]
         return [self._stemming.stem(_IRREGULAR.get(word, word)) for word in words if word not in self.stop]
 
-    def ids(self, text: str, known: dict[str, list[int]]) -> set[int]:
-        """Return the ids of the text's terms. `known` saves work across the texts of one batch."""
+    def ids(self, text: str) -> set[int]:
+        """Return the ids of the text's terms."""
+        if len(self._known) > _KNOWN_WORDS:
+            self._known = {}
+        known = self._known
         found: set[int] = set()
         for chunk in text.split():
             if (ids := known.get(chunk)) is None:
-                ids = known[chunk] = [term_id(term) for token in tokens(chunk) for term in self.terms(token)]
+                ids = [term_id(term) for token in tokens(chunk) for term in self.terms(token)]
+                if len(chunk) <= _KNOWN_CHARACTERS:
+                    known[chunk] = ids
             found.update(ids)
         return found

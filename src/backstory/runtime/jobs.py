@@ -10,6 +10,7 @@ from backstory.runtime.workers import Workers
 class Jobs:
     def __init__(self, name: str, size: int) -> None:
         self.stopping = False  # long jobs check this between their steps
+        self.awaited = 0  # how many callers are in `wait`
         self._workers = Workers(name, size)
         self._next: dict[Hashable, Callable[[], None]] = {}
         self._active: dict[Hashable, int | None] = {}
@@ -29,7 +30,11 @@ class Jobs:
         """Wait for every job but those that need this very thread, and tell whether they ended in time."""
         here = threading.get_ident()
         with self._changed:
-            return self._changed.wait_for(lambda: all(thread == here for thread in self._active.values()), timeout)
+            self.awaited += 1
+            try:
+                return self._changed.wait_for(lambda: all(thread == here for thread in self._active.values()), timeout)
+            finally:
+                self.awaited -= 1
 
     def close(self, timeout: float) -> None:
         self.stopping = True

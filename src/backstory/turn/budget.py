@@ -13,7 +13,7 @@ _MOST_DEFAULT_REPLY = 4096
 _SMOOTHING = 300  # keeps a chat template's fixed tokens from skewing the scale of a short prompt
 _LEAST_WINDOW = 256
 _LEAST_BLOCK = 120
-_SURE = 0.4  # a hit with this score is recalled however much has been already
+_SURE = 0.5  # a hit with this score is recalled however much has been already
 
 
 @dataclass(frozen=True, slots=True)
