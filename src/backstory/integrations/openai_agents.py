@@ -32,6 +32,7 @@ with needs("openai-agents"):
     from agents import Agent, FunctionTool, Model, RunConfig, Runner, SessionSettings, TResponseInputItem
     from agents.run_config import CallModelData, ModelInputData
 
+_FRAMEWORK = "openai-agents"
 _WIRE = FORMATS["responses"]
 _UNSEEN_SHARE = 4  # a session sees neither the agent nor the run ahead, so this part of the window is left for them
 
@@ -99,7 +100,7 @@ class BackstorySession:
 
     def _origin(self, model: str | Model | None) -> Origin:
         name = str(getattr(model, "model", model))
-        return origin(self._scope, "openai-agents", model, name, self._ask, OnLoop(self._scope.engine.workers))
+        return origin(self._scope, _FRAMEWORK, model, name, self._ask, OnLoop(self._scope.engine.workers))
 
     async def _ask(self, model: str | Model, instructions: str, text: str) -> str:
         config = RunConfig(model=model, tracing_disabled=True)
@@ -160,7 +161,8 @@ class BackstorySession:
         if begun and begun.body["input"] == items:
             begun.finish(Reply([]))
         elif asked:
-            self._chat.turn(items[-asked:], "responses").finish([])
+            request = {"input": limits.plain_json(items[-asked:])}
+            ManagedTurn(self._scope, _WIRE, request, Origin(_FRAMEWORK, framework=_FRAMEWORK)).finish(Reply([]))
 
     def _pop(self) -> Json | None:
         while newest := self._chat.entries(limit=1):

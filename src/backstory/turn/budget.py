@@ -44,14 +44,18 @@ class Budget:
         nominal = (self.limit * _COMPACT_AT - self.reply) / self.scale - self.fixed
         return max(min(nominal, self.room * 0.9), self.room * 0.6)
 
-    # These two shape text that later prompts repeat, so they must not move with the scale or the reply's cap.
+    @property
+    def _steady_room(self) -> int:
+        """Clipping shapes text that later prompts repeat, so its sizes must not move with every small change."""
+        return self.limit - self.fixed + self.fixed % (self.limit // 8 + 1)
+
     @property
     def result_tokens(self) -> int:
-        return max((self.limit - self.fixed) * 2 // 5, 64)
+        return max(self._steady_room * 2 // 5, 64)
 
     @property
     def summary_tokens(self) -> int:
-        return max((self.limit - self.fixed) // 4, 32)
+        return max(self._steady_room // 4, 32)
 
 
 def recall_share(limit: int, recall_tokens: int) -> int:
