@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,10 @@ class Analyzer:
 
     def derive(self, sources: Sequence[Source]) -> list[bytes | None]:
         """Return each source's blob, or None where the embedder failed."""
-        analyses = [analysis.analyze(source, self.words) for source in sources]
+        analyses = []
+        for source in sources:
+            analyses.append(analysis.analyze(source, self.words))
+            time.sleep(0)  # hands over the GIL, or an event loop would wait out each thread's whole time slice
         if self.meaning is None:
             return [analysis.encode(each) for each in analyses]
         blobs: list[bytes | None] = []
