@@ -83,11 +83,11 @@ def session_and_mem0(client, folder, earlier):
 
 
 @contextmanager
-def backstory(client, folder, earlier, recall):
+def backstory(client, folder, earlier, recall, elsewhere=False):
     with Memory(folder / "memory.db", context_tokens=10**6, recall=recall) as memory:
         memory.user("u").conversation("c").append(earlier)
-        # What is in the prompt is never recalled, so without this there would be nothing to search.
-        memory.user("u").conversation("another").append(history(len(earlier), "another"))
+        if elsewhere:  # what is in the prompt is never recalled, so without this there is nothing to search
+            memory.user("u").conversation("another").append(history(len(earlier), "another"))
         memory.flush()
         wrapped = memory.wrap(client, user="u", conversation="c")
         yield lambda question: complete(wrapped, [question])
@@ -95,7 +95,12 @@ def backstory(client, folder, earlier, recall):
 
 PAIRS = {
     "History only": ("SQLiteSession", session, partial(backstory, recall=False)),
-    "With recall": ("SQLiteSession + mem0", session_and_mem0, partial(backstory, recall=True)),
+    "Recall on, nothing to search": ("SQLiteSession + mem0", session_and_mem0, partial(backstory, recall=True)),
+    "Recall on, a full block": (
+        "SQLiteSession + mem0",
+        session_and_mem0,
+        partial(backstory, recall=True, elsewhere=True),
+    ),
 }
 
 
@@ -120,7 +125,7 @@ def overheads(setups, size, url):
 def draw(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    figure = Figure(figsize=(12, 3.2), layout="constrained")
     for axes, (name, by_size) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         for side, (label, colour) in enumerate([(PAIRS[name][0], "#a8adb4"), ("Backstory", "#0f766e")]):
             places = [n + side * 0.4 - 0.2 for n in range(len(SIZES))]
@@ -131,7 +136,7 @@ def draw(results, path):
         axes.invert_yaxis()
         axes.margins(x=0.15)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.4, -0.3), ncols=2)
     figure.savefig(path, dpi=110)
 
 
@@ -144,7 +149,7 @@ def main():
         for name, (peer, *setups) in PAIRS.items():
             if session_and_mem0 in setups and not importlib.util.find_spec("mem0"):
                 print("mem0ai is not installed, so the rows with recall are left out.")
-                continue
+                break
             for size in SIZES:
                 theirs, ours = overheads(setups, size, url)
                 results.setdefault(name, []).append((theirs, ours))
