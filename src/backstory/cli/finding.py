@@ -121,9 +121,9 @@ def _highlighted(text: str, query: str, language: str) -> Iterator[str]:
     from backstory.recall.words import Words
 
     words = Words(primary(language))
-    wanted = words.ids(query, {})
+    wanted = words.ids(query)
     for piece in _WORD.split(text):
-        yield styled(piece, fg="yellow", bold=True) if wanted & words.ids(piece, {}) else inert(piece)
+        yield styled(piece, fg="yellow", bold=True) if wanted & words.ids(piece) else inert(piece)
 
 
 def _name(owner: "backstory.User", conversation: str) -> str:
