@@ -61,6 +61,10 @@ class Reading(Struct, frozen=True):
     paused: bool = False  # ends in a call that the provider runs itself, and has yet to finish
     summary: str | None = None  # set on a provider's compaction block, and empty if that is encrypted
 
+    @property
+    def contents(self) -> list[Content]:
+        return [*(result.content for result in self.results), self.content]
+
     def mark(self) -> str:
         """Identify the message by role, text and call ids. A silent item has no mark."""
         if self.silent:
@@ -73,8 +77,7 @@ class Reading(Struct, frozen=True):
 
     def described(self) -> str:
         """Return what was said, or what the tools returned."""
-        contents = [*(result.content for result in self.results), self.content]
-        return "\n".join(filter(None, (content.described() for content in contents)))
+        return "\n".join(filter(None, (content.described() for content in self.contents)))
 
     def estimate(self) -> int:
         calls = sum(2 * FRAME_TOKENS + tokens.estimate(call.name + call.arguments) for call in self.calls)

@@ -11,15 +11,10 @@ from backstory.ledger import keys
 from backstory.ledger.rows import Head, Record, decode, encode
 from backstory.ledger.shelf import FIRST_PAGE, Chat, Retries, View
 from backstory.records import Digest, History
-from backstory.stores.protocol import Span
-
-
-def newest_span(chat: Chat) -> Span:
-    return keys.under(f"digest/{chat.key}/", limit=1, reverse=True)
 
 
 def read(chat: Chat) -> tuple[View, Digest | None]:
-    view, snapshot = chat.read(spans=[newest_span(chat)])
+    view, snapshot = chat.read(spans=[keys.under(f"digest/{chat.key}/", limit=1, reverse=True)])
     return view, next((decode(row, Digest) for row in snapshot.spans[0]), None)
 
 

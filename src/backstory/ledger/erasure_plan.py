@@ -69,7 +69,7 @@ class Plan:
         untouched = min((record.seq - 1 for record in records if not record.aside), default=head.last)
         digest = widest_digest(Chat(self.shelf, chat, ""), untouched)
         # The prompt keeps its start while the lost summaries are made again.
-        left = replace(head, digest=digest, trim=max(head.trim, head.digest), revision=head.revision + 1, exchange=None)
+        left = replace(head, digest=digest, trim=head.cut, revision=head.revision + 1, exchange=None)
         self._remove(chat, head, left, written, records)
         if head.trim or head.revision:
             self._remove_provider_summaries(chat, min(record.seq for record in records))
@@ -107,5 +107,5 @@ class Plan:
         self.deletes.append(digests)
         self.expect[keys.head(chat)] = written
         self.puts[keys.head(chat)] = encode(left)
-        for place in (chat, keys.THREADS) if keys.is_thread_id(head.id) else (chat,):
+        for place in keys.erased_places(chat, head.id):
             self.puts |= {keys.erased(place, record.follows, record.mark): b"" for record in records if record.mark}

@@ -93,8 +93,9 @@ def new_thread_id() -> str:
     return f"thread-{os.urandom(12).hex()}"
 
 
-def is_thread_id(conversation: str) -> bool:
-    return bool(_THREAD_ID.fullmatch(conversation))
+def erased_places(chat: str, conversation: str) -> tuple[str, ...]:
+    """Return where a conversation's erased messages are recorded. Unnamed ones fork, so they also share a place."""
+    return (chat, THREADS) if _THREAD_ID.fullmatch(conversation) else (chat,)
 
 
 def source(source_id: str) -> str:

@@ -105,6 +105,11 @@ class Head(Struct, frozen=True, omit_defaults=True):
     exchange: Exchange | None = None
     usage: Usage | None = None
 
+    @property
+    def cut(self) -> int:
+        """The seq after which prompts start."""
+        return max(self.digest, self.trim)
+
 
 class Spoken(Struct, frozen=True, array_like=True):
     trail: str  # the marks that end with this message

@@ -178,7 +178,7 @@ class Merge:
         lifted = [row[0].rpartition("/")[2] for row in self._traces if row[0][-MARK_LENGTH:] in back]
         brought = self._file.erased if not self._before.id or any(r.erased for r, _ in self._new) else ()
         self.withdraws = self.withdraws or bool(brought)  # a turn looks for them only on a shelf with an epoch
-        for place in (self._chat.key, keys.THREADS) if keys.is_thread_id(self._chat.id) else (self._chat.key,):
+        for place in keys.erased_places(self._chat.key, self._chat.id):
             self.deletes += [keys.only(keys.erased(place, "", marks)) for marks in lifted]
             self.puts |= {keys.erased(place, "", marks): b"" for marks in brought}
 

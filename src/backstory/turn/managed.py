@@ -66,7 +66,7 @@ class ManagedTurn(Turn):
     def settle(self) -> None:
         """In place of `finish`, for a caller that appends by itself: store the prompt's cut, and ask for a summary."""
         view, start = self._tail.view, self._prompt.start
-        if start > max(view.head.digest, view.head.trim):
+        if start > view.head.cut:
             log.append(self._chat, Append(lines=[], trim=start, amended=self._amended), view)
             self.scope.engine.events.emit(Trimmed(self.scope.user, self.scope.conversation, start))
         compact_if_due(self, self._chat, view.head, self._prompt, self._budget, [])
@@ -146,7 +146,7 @@ class ManagedTurn(Turn):
         asked = self._asked if place is None else with_quotes(self._asked, place, self.found)
         signed = self._has_thinking or any(map(anthropic_prefix.has_thinking, reply.messages))
         prefix = anthropic_prefix.prefix_hash(self.body, self._messages) if signed else ""
-        stored_cut = max(tail.view.head.digest, tail.view.head.trim) if self._after is None else tail.start
+        stored_cut = tail.view.head.cut if self._after is None else tail.start
         trim = prompt.start if prompt.start > stored_cut else 0
         request = Append(
             lines=self._exchange(asked, reply, prefix, self._thinking_after),

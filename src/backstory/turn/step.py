@@ -107,5 +107,4 @@ def extended(chat: str, steps: list[Step], lines: Sequence[Line], quotes: Mappin
 
 
 def _is_opaque(reading: Reading) -> bool:
-    contents = [reading.content, *(result.content for result in reading.results)]
-    return bool(reading.hidden_tokens) or any(content.images or content.files for content in contents)
+    return bool(reading.hidden_tokens) or any(content.images or content.files for content in reading.contents)

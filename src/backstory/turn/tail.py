@@ -87,7 +87,7 @@ def load(scope: Scope, chat: Chat, limit: int) -> Loaded:
             lines = _lines(decode(row, Record) for row in snapshot.spans[0])
             tail = cached.with_lines(chat, view, lines, _quotes(chat, scope.also, lines))
         else:
-            newest_first = chat.records(_cut(view.head), view.head.last, reverse=True)
+            newest_first = chat.records(view.head.cut, view.head.last, reverse=True)
             tail = _read(chat, view, view.head, newest_first, limit, scope.also, epochs)
         keep(scope, chat, tail)
     pinned = notes.live(snapshot.spans[-1]) if notes.PINNED in spans else []
@@ -106,7 +106,7 @@ def branch(scope: Scope, chat: Chat, tail: Tail, tip: int, limit: int) -> Tail:
     """Return the tail as it will be once the live branch ends at `tip`."""
     head = tail.view.head
     move = plan_move(chat, head, tip, head.last)
-    newest_first = chain(reversed(move.revived), chat.records(_cut(move.head), move.fork, reverse=True))
+    newest_first = chain(reversed(move.revived), chat.records(move.head.cut, move.fork, reverse=True))
     moved = _read(chat, tail.view, move.head, newest_first, limit, scope.also, tail.others)
     return replace(moved, leaving=tuple(keys.entry_id(chat.key, record.seq) for record in move.hidden))
 
@@ -120,7 +120,7 @@ def _read(
     also: Sequence[Shelf],
     epochs: Epochs,
 ) -> Tail:
-    start, reach = _cut(head), math.inf
+    start, reach = head.cut, math.inf
     lines: list[Line] = []
     characters = 0
     for line in (Line(record, record.read()) for record in newest_first if record.live):
@@ -167,10 +167,6 @@ def _still_holds(cached: Tail, view: View, epochs: Epochs, limit: int) -> bool:
     )
 
 
-def _cut(head: Head) -> int:
-    return max(head.digest, head.trim)
-
-
 def _lines(records: Iterable[Record]) -> list[Line]:
     return [Line(record, record.read()) for record in records if record.live]
 
@@ -181,7 +177,7 @@ def _quotes(chat: Chat, also: Sequence[Shelf], lines: Sequence[Line]) -> dict[Qu
 
 def _nbytes(line: Line) -> int:
     reading = line.reading
-    contents = [reading.content, *(result.content for result in reading.results)]
+    contents = reading.contents
     media = sum(2 * sum(map(len, content.images)) + content.files * 2**20 for content in contents)
     return _LINE_BYTES + media + 2 * sum(len(content.text) for content in contents) + 8 * reading.hidden_tokens
 
