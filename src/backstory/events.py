@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from backstory.records import Digest, Entry, Fault, Hit
 
-log = logging.getLogger("backstory")
+logger = logging.getLogger("backstory")
 
 Part = Literal["recall", "encoder", "indexing", "compaction", "saving"]
 
@@ -68,14 +68,14 @@ class Events:
         try:
             self.listener(event)
         except Exception:
-            log.exception("on_event raised for a %s event", event.kind)
+            logger.exception("on_event raised for a %s event", event.kind)
 
     def degraded(
         self, part: Part, cause: BaseException | str, user: str | None = None, conversation: str | None = None
     ) -> None:
         # A provider's error may quote the prompt or a key, so the log gets its type and only the listener its text.
         ours = isinstance(cause, str) or type(cause).__module__.startswith("backstory")
-        log.warning("Backstory went on without %s: %s", part, cause if ours else type(cause).__name__)
+        logger.warning("Backstory went on without %s: %s", part, cause if ours else type(cause).__name__)
         reason = cause if isinstance(cause, str) else f"{type(cause).__name__}: {cause}"
         if self.on_fault:
             self.on_fault(Fault(part, None if isinstance(cause, str) else type(cause).__name__, datetime.now(UTC)))

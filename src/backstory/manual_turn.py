@@ -18,7 +18,7 @@ class Turn:
 
     def __init__(self, scope: Scope, messages: Messages, format: str, request: Json | None, origin: Origin) -> None:
         wire = formats.named(format)
-        body = (request or {}) | {wire.messages_field: limits.plain_json(listed(messages, "user"))}
+        body = wire.with_messages(request or {}, limits.plain_json(listed(messages, "user")))
         self._turn = turn.begin(scope, wire, body, origin)
         self._finished = False
         self.messages: list[Json] = self._prompt()
@@ -52,9 +52,8 @@ class Turn:
             messages = [limits.checked_json(message, "reply") for message in given]
             for message in messages:
                 wire.read(message)
-            if wire.name == "anthropic" and not self._turn.origin.framework:
-                # A whole `Message` object has fields that the API does not take back.
-                messages = [{"role": message["role"], "content": message["content"]} for message in messages]
+            if not self._turn.origin.framework:  # a framework's messages hold fields of its own
+                messages = list(map(wire.as_message, messages))
             entries = self._turn.finish(Reply(messages, prompt_tokens, interrupted=interrupted))
         except BackstoryError as error:
             error.reply = reply
@@ -63,7 +62,7 @@ class Turn:
         return entries
 
     def _prompt(self) -> list[Json]:
-        prompt: list[Json] = limits.copy_of(self._turn.request[self._turn.wire.messages_field])
+        prompt: list[Json] = limits.copy_of(self._turn.wire.messages(self._turn.request))
         return prompt
 
 

@@ -8,7 +8,7 @@ from typing import Any
 _NO_SPAN = nullcontext()
 
 
-def span(name: str) -> AbstractContextManager[None]:
+def traced(name: str) -> AbstractContextManager[None]:
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or not hasattr(trace, "get_tracer_provider"):
         return _NO_SPAN

@@ -16,6 +16,7 @@ from backstory.recall import block
 from backstory.recall.service import Allowance, Place, Shown
 from backstory.recall.source import Query
 from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
+from backstory.surrogates import whole
 from backstory.turn.scope import Origin, Scope
 
 
@@ -172,7 +173,7 @@ def _query(
         raise InvalidInput(f"The query must be a string, not {type(text).__name__}.")
     moment = limits.optional_time(now, "now")
     return Query(
-        text=text.encode(errors="replace").decode(),
+        text=whole(text),
         now=time.time() if moment is None else moment,
         since=limits.optional_time(since, "since"),
         until=limits.optional_time(until, "until"),

@@ -27,7 +27,9 @@ class ModelError(BackstoryError):
 
 
 class Model:
-    def __init__(self, format: FormatName, base_url: str, headers: dict[str, str], name: str | None) -> None:
+    def __init__(
+        self, format: FormatName, base_url: str, headers: dict[str, str], name: str | None, reply_tokens: int = 0
+    ) -> None:
         try:
             url = httpx2.URL(base_url)
         except httpx2.InvalidURL:
@@ -37,7 +39,7 @@ class Model:
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise InvalidInput("The API key holds characters that no key has. Check how it was copied.")
         self.host = url.netloc.decode()
-        self._wire = FORMATS[format]
+        self._wire, self._reply_tokens = FORMATS[format], reply_tokens
         self._http = httpx2.Client(
             base_url=url.copy_with(path="/v1") if url.path == "/" else url, headers=headers, timeout=_TIMEOUT
         )
@@ -48,12 +50,9 @@ class Model:
 
     def reply(self, scope: Scope, text: str, system: str | None) -> Generator[str, None, None]:
         """Take a turn, and yield the answer as it comes. Closing the iterator stores the text so far."""
-        body: Json = {"model": self.name, "stream": True, "messages": [{"role": "user", "content": text}]}
-        if self._wire.name == "anthropic":
-            body |= {"max_tokens": min(_ANTHROPIC_REPLY_TOKENS, scope.context_tokens // 4 + 1)}
-            body |= {"system": system} if system else {}
-        elif system:
-            body["messages"].insert(0, {"role": "system", "content": system})
+        body = self._wire.streamed(self._wire.ask(self.name, system, text))
+        if self._reply_tokens:
+            body = self._wire.capped(body, min(self._reply_tokens, scope.context_tokens // 4 + 1), {})
         io, fold = Blocking(), self._wire.fold()
         with self._reaching():
             turn = finish(begin(scope, self._wire, body, {}, str(self._http.base_url), self._post, io))
@@ -61,8 +60,7 @@ class Model:
                 self._check(response)
                 for data in filter(None, map(sse.data_of, response.iter_bytes())):
                     try:
-                        fold.feed(data)
-                        piece = _text_in(data)
+                        piece = fold.feed(data)
                     except (ValueError, LookupError, TypeError, AttributeError):
                         raise ModelError(f"{self.host} sent an event that could not be read.") from None
                     yield piece
@@ -112,7 +110,7 @@ def choose(name: str | None, base_url: str | None) -> Model | None:
     if anthropic_key and (not openai_key or (name or "").startswith("claude")):
         headers = {"x-api-key": anthropic_key, "anthropic-version": "2023-06-01"}
         url = (anthropic_url or "https://api.anthropic.com").rstrip("/") + "/v1"
-        return Model("anthropic", url, headers, name or _ANTHROPIC_MODEL)
+        return Model("anthropic", url, headers, name or _ANTHROPIC_MODEL, _ANTHROPIC_REPLY_TOKENS)
     if openai_key or openai_url:
         hosted = not openai_url or openai_url.rstrip("/") == _OPENAI_URL
         return Model(
@@ -125,15 +123,6 @@ def choose(name: str | None, base_url: str | None) -> Model | None:
 
 def _bearer(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
-
-
-def _text_in(data: str) -> str:
-    if data.startswith("[DONE]"):
-        return ""
-    event = json.loads(data)
-    delta = (event.get("choices") or [event])[0].get("delta") or {}
-    text = delta.get("content") or delta.get("refusal") or delta.get("text")
-    return text if isinstance(text, str) else ""
 
 
 def _message(error: Any) -> str:

@@ -8,7 +8,7 @@ import anthropic
 import httpx2
 
 from backstory.clients.encoding import Body, encode_quickly
-from backstory.clients.exchange import THREAD_REFUSAL, begin, exchange
+from backstory.clients.exchange import begin, exchange
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
 from backstory.formats import FORMATS
@@ -16,6 +16,7 @@ from backstory.records import Json
 from backstory.turn.base import Turn
 from backstory.turn.scope import Scope
 
+_WIRE = FORMATS["anthropic"]
 # The turn whose last attempt failed. The SDK's next attempt takes it up, so that the prompt stays the same.
 _unanswered: ContextVar[Turn | None] = ContextVar("backstory_unanswered", default=None)
 
@@ -40,8 +41,8 @@ class _Remember(anthropic.Middleware):
         body, plain = request.json, self._plain
         if request.method != "post" or request.url.partition("?")[0] != "/v1/messages" or not isinstance(body, dict):
             return await io.call(call_next, request)
-        if body.get("thread"):
-            return httpx2.Response(400, json=THREAD_REFUSAL, request=httpx2.Request("POST", plain.base_url))
+        if declined := _WIRE.declined(body):
+            return httpx2.Response(400, json=declined, request=httpx2.Request("POST", plain.base_url))
 
         def post(summary_request: Json, headers: Json) -> Any:
             how = {"headers": headers, "params": request.query_params, "max_retries": 0}
@@ -55,7 +56,7 @@ class _Remember(anthropic.Middleware):
 
         turn = _unanswered.get()
         if turn is None or turn.body is not body:
-            turn = await begin(self._scope, FORMATS["anthropic"], body, request.headers, str(plain.base_url), post, io)
+            turn = await begin(self._scope, _WIRE, body, request.headers, str(plain.base_url), post, io)
         _unanswered.set(turn)
         answer = await exchange(turn, send, io, request.cast_to)
         if answer.response.is_success:

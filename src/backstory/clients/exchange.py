@@ -14,16 +14,6 @@ from backstory.records import Json
 from backstory.turn.base import Turn
 from backstory.turn.scope import Origin, Scope, retry_marks
 
-# Anthropic's tool runner answers this by resending its history instead of keeping it in a server-side thread.
-THREAD_REFUSAL: Json = {
-    "type": "error",
-    "error": {
-        "type": "invalid_request_error",
-        "message": "Backstory keeps this conversation's history. Send the request without `thread`.",
-        "details": {"error_code": "thread_unsupported_request"},
-    },
-}
-
 
 async def begin(
     scope: Scope, wire: Format, body: Json, headers: Mapping[str, Any], endpoint: str, post: Callable[..., Any], io: Io
@@ -55,7 +45,7 @@ async def exchange(turn: Turn, send: Send, io: Io, answer_type: Any = None) -> A
         if not await io.work(partial(turn.recover, error)):
             return answer
         answer = await send(turn.request)
-    if turn.body.get("stream"):
+    if turn.wire.is_streamed(turn.body):
         Relay(turn, answer.response, send, io, answer_type).take_over()
         return answer
     try:

@@ -22,7 +22,7 @@ from backstory.runtime.breaker import Breaker
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
 from backstory.runtime.workers import Workers
-from backstory.tracing import span
+from backstory.tracing import traced
 
 _CALL_SECONDS = 120
 _MOST_SUMMARY_TOKENS = 8192
@@ -62,7 +62,7 @@ class Compactor:
         try:
             if _target(request, chat.read()[0].head) and breaker.allows() and lease.hold():
                 try:
-                    with span("compact"):
+                    with traced("compact"):
                         self._fold_within_window(request, lease)
                 finally:
                     lease.release()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 from backstory.errors import BackstoryError
 from backstory.formats.base import Format
@@ -59,22 +59,14 @@ class FunctionSummarizer:
 class ModelSummarizer:
     wire: Format
     model: str
-    cap_field: str
-    carried: Json
+    like: Json  # the turn's own request, whose terms the summary's follows
     post: Callable[[Json], Json]
 
-    @classmethod
-    def like(cls, body: Json, wire: Format, model: str, post: Callable[[Json], Json]) -> Self:
-        """Return a summariser whose requests go where this one went, under the same terms."""
-        cap_field = next((field for field in wire.cap_fields if field in body), wire.cap_fields[0])
-        return cls(wire, model, cap_field, {field: body[field] for field in _CARRIED if field in body}, post)
-
     def summarize(self, previous: str | None, transcript: str, most_tokens: int) -> str:
-        instructions, text = summary_prompt(previous, transcript, most_tokens)
-        request = self.carried | self.wire.ask(self.model, instructions, text) | {self.cap_field: most_tokens}
-        answer = self.post(request)
-        reply = self.wire.reply(answer)
+        carried = {field: self.like[field] for field in _CARRIED if field in self.like}
+        request = carried | self.wire.ask(self.model, *summary_prompt(previous, transcript, most_tokens))
+        reply = self.wire.reply(self.post(self.wire.capped(request, most_tokens, self.like)))
         # llama.cpp calls a response complete even when it stopped at the cap.
-        if reply is None or reply.capped or ((answer.get("usage") or {}).get("output_tokens") or 0) >= most_tokens:
+        if reply is None or reply.capped or reply.reply_tokens >= most_tokens:
             raise Unusable("the summary was cut off" if reply else "the summariser's call failed")
         return "".join(self.wire.read(message).content.text for message in reply.messages)

@@ -1,4 +1,4 @@
-"""What the rest of Backstory needs from a wire format, and the parts that all three share."""
+"""What the rest of Backstory needs from a wire format, and the parts that the formats share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from backstory import tokens
 from backstory.errors import InvalidInput
+from backstory.formats import refusals
 from backstory.formats.reading import Content, Reading, Result, fingerprint
 from backstory.records import FormatName, Json
 
@@ -21,6 +22,7 @@ class Reply(Struct, frozen=True):
     id: str | None = None  # set where a later request can continue from it
     capped: bool = False  # the model stopped at its token limit
     interrupted: bool = False
+    reply_tokens: int = 0  # set where a server may stop at the limit without saying so
 
 
 class Fold(ABC):
@@ -32,8 +34,8 @@ class Fold(ABC):
     error: Any = None
 
     @abstractmethod
-    def feed(self, data: str) -> None:
-        """Take the data of one server-sent event."""
+    def feed(self, data: str) -> str:
+        """Take the data of one server-sent event, and return the text that it adds to the answer."""
 
     @abstractmethod
     def body(self) -> Json:
@@ -41,6 +43,8 @@ class Fold(ABC):
 
 
 class Format(ABC):
+    """One provider API's JSON. The defaults are what most of them do."""
+
     name: ClassVar[FormatName]
     path: ClassVar[str]
     fold: ClassVar[type[Fold]]
@@ -49,6 +53,8 @@ class Format(ABC):
     cap_fields: ClassVar[tuple[str, ...]]
     text_part: ClassVar[str] = "text"
     one_message_per_reply: ClassVar[bool] = True
+
+    # Messages
 
     def read(self, message: Any) -> Reading:
         """Return what the message says, or raise `InvalidInput` if it is no message of this format."""
@@ -75,14 +81,6 @@ class Format(ABC):
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         """Return stored messages of one step as the provider accepts them back."""
 
-    @abstractmethod
-    def reply(self, body: Json) -> Reply | None:
-        """Read the body of a successful HTTP response. None means that the call failed all the same."""
-
-    @abstractmethod
-    def ask(self, model: str, instructions: str, text: str) -> Json:
-        """Return a request for one plain answer."""
-
     def join_results(self, messages: list[Json]) -> list[Json]:
         return messages
 
@@ -90,22 +88,13 @@ class Format(ABC):
         """Add the fields that the API treats as optional, and some servers do not."""
         return messages
 
-    def messages(self, body: Json) -> list[Any]:
-        messages = body.get(self.messages_field)
-        if not isinstance(messages, list):
-            raise InvalidInput(f"`{self.messages_field}` must be a list of messages.")
-        return messages
+    def as_message(self, answer: Json) -> Json:
+        """Return the message in an SDK's answer object, without the fields that the API does not take back."""
+        return answer
 
-    def held_by_provider(self, body: Json) -> bool:
-        """Tell whether the request continues a history that the provider keeps."""
-        return False
-
-    def reply_cap(self, body: Json) -> int | None:
-        return next((body[field] for field in self.cap_fields if isinstance(body.get(field), int)), None)
-
-    def fixed_tokens(self, body: Json) -> int:
-        """Estimate the system text and tool schemas that stand outside the messages."""
-        return sum(json_tokens(body[field]) for field in self.prompt_fields if body.get(field))
+    def without_summary(self, message: Json) -> Json | None:
+        """Return what is left of a message without the provider's summary in it, if anything is."""
+        return None
 
     def prefixed(self, message: Json, prefix: str) -> Json:
         """Return a user's message with the prefix before its first text."""
@@ -123,6 +112,96 @@ class Format(ABC):
     def attributed(self, message: Json, speaker: str) -> Json:
         """Return a user's message that shows the model who is talking."""
         return self.prefixed(message, f"{' '.join(speaker.split())}: ")
+
+    # Thinking that the provider signs, and refuses once anything before it has changed
+
+    def is_signed(self, message: Json) -> bool:
+        return False
+
+    def unsigned(self, messages: list[Json]) -> list[Json]:
+        """Return the messages without signed thinking."""
+        return messages
+
+    def signed_prefix(self, body: Json, messages: list[Json]) -> str:
+        """Identify what a signature made after these messages is bound to."""
+        return ""
+
+    # Requests
+
+    def messages(self, body: Json) -> list[Any]:
+        messages = body.get(self.messages_field)
+        if not isinstance(messages, list):
+            raise InvalidInput(f"`{self.messages_field}` must be a list of messages.")
+        return messages
+
+    def with_messages(self, body: Json, messages: list[Json]) -> Json:
+        return body | {self.messages_field: messages}
+
+    def prepared(self, body: Json, prompt: list[Json]) -> Json:
+        """Return the caller's request with a prompt that Backstory assembled in place of its own messages."""
+        return self.with_messages(body, prompt)
+
+    def model(self, body: Json) -> str:
+        return str(body.get("model") or "")
+
+    def is_streamed(self, body: Json) -> bool:
+        return bool(body.get("stream"))
+
+    def streamed(self, body: Json) -> Json:
+        return body | {"stream": True}
+
+    def is_stateless(self, body: Json) -> bool:
+        """Tell whether the provider keeps none of its earlier answers, so that a prompt cannot refer to them."""
+        return False
+
+    def provider_has_history(self, body: Json) -> bool:
+        """Tell whether the request continues a history that the provider keeps."""
+        return False
+
+    def previous_reply(self, body: Json) -> str | None:
+        """Return the `Reply.id` that the request continues from, if it names one."""
+        return None
+
+    def declined(self, body: Json) -> Json | None:
+        """Return the body of a 400 answer, if Backstory cannot keep the history of such a request."""
+        return None
+
+    def reply_cap(self, body: Json) -> int | None:
+        return next((body[field] for field in self.cap_fields if isinstance(body.get(field), int)), None)
+
+    def capped(self, body: Json, tokens: int, like: Json) -> Json:
+        """Return the request with a cap on its reply, under the name that the request `like` uses for that."""
+        return body | {next((field for field in self.cap_fields if field in like), self.cap_fields[0]): tokens}
+
+    def fixed_tokens(self, body: Json) -> int:
+        """Estimate the system text and tool schemas that stand outside the messages."""
+        return sum(json_tokens(body[field]) for field in self.prompt_fields if body.get(field))
+
+    @abstractmethod
+    def ask(self, model: str, instructions: str | None, text: str) -> Json:
+        """Return a request for one plain answer."""
+
+    @abstractmethod
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        """Return the definition of a function that the model may call. `parameters` is a JSON Schema."""
+
+    # Answers
+
+    @abstractmethod
+    def reply(self, body: Json) -> Reply | None:
+        """Read the body of a successful HTTP response. None means that the call failed all the same."""
+
+    def refusal(self, error: str) -> refusals.Refusal | None:
+        """Tell from the text of a provider's error what a changed prompt would have to cure, if one can."""
+        return refusals.of_size(error)
+
+    def error_body(self, error: Json) -> Json:
+        """Wrap an error's `type`, `code` and `message` as this format's SDK expects them."""
+        return {"error": error | {"param": None}}
+
+    def error_event(self, error: Json) -> tuple[str | None, Json]:
+        """Return the name and the data of the event that ends a stream with this error."""
+        return None, self.error_body(error)
 
 
 def json_text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Recognises the refusals that a changed prompt can cure, in the text of any provider's error."""
+"""The refusals that a changed prompt can cure. Those of size come in each host's own words, whatever the format."""
 
 import re
 
@@ -18,28 +18,34 @@ _SENT = re.compile(
     r"n_prompt_tokens\W+(\d+)|too long: (\d+) tokens|token count \((\d+)\)|resulted in (\d+) tokens"
     r"|(\d+) in the messages|has (\d+) input tokens|request \((\d+) tokens"
 )
-_SIGNATURE = re.compile(r"invalid \W?signature\W? in \W?thinking", re.IGNORECASE)
+_CROWDED = "Context size has been exceeded"
 
 
 class Overflow(Struct, frozen=True):
-    """The model's window and the size of the refused prompt, where the error gives them."""
+    """The prompt is too long. These are the model's window and the prompt's size, where the error gives them."""
 
     limit: int | None
     sent: int | None
 
 
+class Crowded(Struct, frozen=True):
+    """llama.cpp failed all its running requests, because together they filled its window."""
+
+
+class StaleSignature(Struct, frozen=True):
+    """The prompt holds thinking that was signed over another prefix."""
+
+
+Refusal = Overflow | Crowded | StaleSignature
+
+
+def of_size(error: str) -> Overflow | Crowded | None:
+    return Crowded() if _CROWDED in error else overflow(error)
+
+
 def overflow(error: str) -> Overflow | None:
     error = error.replace("\\u003e", ">")  # how some servers spell it in JSON
     return Overflow(_number(_LIMIT, error), _number(_SENT, error)) if _OVERFLOW.search(error) else None
-
-
-def is_crowding(error: str) -> bool:
-    """Tell whether llama.cpp failed all its running requests, because together they filled its window."""
-    return "Context size has been exceeded" in error
-
-
-def is_stale_thinking(error: str) -> bool:
-    return bool(_SIGNATURE.search(error))
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int | None:

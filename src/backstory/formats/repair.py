@@ -58,7 +58,7 @@ def repair(wire: Format, step: Sequence[Said], *, result_tokens: int, stateless:
 
 
 def clip(text: str, most_tokens: int) -> str:
-    """Return the text, or its start and end around a visible mark if it is over the size."""
+    """Return the text, or its start and end around a notice if it is over the size."""
     size = tokens.estimate(text)
     if size <= most_tokens:
         return text

@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from backstory.errors import BackstoryError
 from backstory.formats import FORMATS
-from backstory.formats.anthropic import blocks
-from backstory.formats.anthropic_prefix import has_thinking
+from backstory.formats.anthropic.format import blocks
 from backstory.formats.reading import Role
 from backstory.manual_turn import Turn
 from backstory.records import Json
@@ -115,7 +114,7 @@ def _unpacked(message: Json, tools: dict[str, str]) -> Iterator[Item]:
     calls = [ToolCall(block["id"], block["name"], block["input"]) for block in content if block["type"] == "tool_use"]
     parts, native = _parts(content), message.get("native")
     if parts or calls or native is not None:
-        thinking = "" if has_thinking(message) else None
+        thinking = "" if _WIRE.is_signed(message) else None
         yield Item(message["role"], parts, native, message.get("name"), calls=calls, thinking=thinking)
 
 

@@ -89,7 +89,7 @@ class MemoryTools:
 
     def definitions(self, format: FormatName = "chat") -> list[Any]:
         """Return the `tools` of a request in this format."""
-        return [_definition(tool, formats.named(format).name) for tool in self.tools]
+        return [formats.named(format).tool(tool.name, tool.description, tool.parameters) for tool in self.tools]
 
     def call(self, name: str, arguments: str | Json) -> Outcome:
         """Run one tool. A model's mistake is a failed outcome for it to read; a store's fault is raised."""
@@ -123,13 +123,3 @@ def _described(name: str) -> Tool:
     [schema] = msgspec.json.schema_components([kind])[1].values()
     parameters = {field: value for field, value in schema.items() if field not in ("title", "description")}
     return Tool(name, " ".join((inspect.getdoc(kind) or "").split()), parameters, kind.read_only)
-
-
-def _definition(tool: Tool, format: FormatName) -> Json:
-    named = {"name": tool.name, "description": tool.description}
-    if format == "anthropic":
-        return named | {"input_schema": tool.parameters}
-    function = named | {"parameters": tool.parameters}
-    if format == "chat":
-        return {"type": "function", "function": function}
-    return {"type": "function", **function, "strict": False}  # a strict schema can have no optional arguments

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from backstory.formats import FORMATS
 from backstory.ledger import keys
 from backstory.ledger.branches import widest_digest
 from backstory.ledger.rows import Head, NoteRow, Record, decode, encode
@@ -96,9 +97,8 @@ class Plan:
         for record in Chat(self.shelf, chat, "").records(after):
             key = keys.numbered("log", chat, record.seq)
             if not record.erased and key not in self.puts and record.read().summary is not None:
-                rest = [part for part in record.message.get("content") or () if part.get("type") != "compaction"]
-                kept = replace(record, message=record.message | {"content": rest})
-                self.puts[key] = encode(kept if rest else record.tombstone())
+                rest = FORMATS[record.format].without_summary(record.message)
+                self.puts[key] = encode(replace(record, message=rest) if rest else record.tombstone())
 
     def _remove(self, chat: str, head: Head, left: Head, written: int, records: list[Record]) -> None:
         digests = keys.between("digest", chat, left.digest)

@@ -24,7 +24,7 @@ from backstory.recall.source import Match, Query
 from backstory.records import Recall
 from backstory.runtime.breaker import Breaker
 from backstory.runtime.workers import Workers
-from backstory.tracing import span
+from backstory.tracing import traced
 
 if TYPE_CHECKING:
     from backstory.recall.index import Index
@@ -130,7 +130,7 @@ class Recaller:
         if not self._breaker.allows():
             return None
         try:
-            with span("recall"):
+            with traced("recall"):
                 chosen = choose()
         except Exception as error:
             self._breaker.failed()

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Scope, Send
 
 from backstory import limits
+from backstory.formats import FORMATS
 from backstory.memory import Memory
 from backstory.server.access import Doorkeeper, refuse_other_sites
 from backstory.server.faults import fault_of
@@ -84,7 +85,8 @@ class Server:
         except Exception as error:
             fault = fault_of(error)
             if status is None:  # or else the response is left unfinished, which breaks the connection
-                await fault.response(proxied and speaks_anthropic(request))(scope, request.receive, respond)
+                wire = FORMATS["anthropic" if proxied and speaks_anthropic(request) else "chat"]
+                await fault.response(wire)(scope, request.receive, respond)
         finally:
             self.metrics.served(_route_name(scope, proxied), status or _CLIENT_LEFT, time.perf_counter() - began)
 

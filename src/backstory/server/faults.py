@@ -9,9 +9,12 @@ import httpx2
 from starlette.responses import Response
 
 from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, StoreError
+from backstory.formats import FORMATS
+from backstory.formats.base import Format
 from backstory.records import Json
+from backstory.surrogates import whole
 
-log = logging.getLogger("backstory")
+logger = logging.getLogger("backstory")
 
 _LIBRARY = {
     InvalidInput: (400, "invalid_input"),
@@ -26,24 +29,21 @@ class Fault(Exception):
     def __init__(self, status: int, code: str, message: str, reply: Any = None) -> None:
         self.status, self.code, self.message, self.reply = status, code, message, reply
 
-    def body(self, anthropic: bool) -> Json:
-        kind = _TYPES.get(self.status, "api_error" if self.status >= 500 or self.reply else "invalid_request_error")
-        error = {"type": kind, "code": self.code, "message": self.message.encode(errors="replace").decode()}
-        paid = {"reply": self.reply} if self.reply else {}
-        return {"type": "error", "error": error | paid} if anthropic else {"error": error | {"param": None} | paid}
-
-    def response(self, anthropic: bool = False) -> Response:
+    def response(self, wire: Format = FORMATS["chat"]) -> Response:
         headers = {"www-authenticate": "Bearer"} if self.status == 401 else {}
         if self.status < 500:
             headers["x-should-retry"] = "false"
-        return Response(_encoded(self.body(anthropic)), self.status, headers, "application/json")
+        return Response(_encoded(wire.error_body(self._error())), self.status, headers, "application/json")
 
-    def event(self, format: str) -> bytes:
+    def event(self, wire: Format) -> bytes:
         """Return the fault as the event that ends a stream."""
-        body = self.body(format == "anthropic")
-        if format == "responses":
-            body |= {"type": "error", "code": self.code, "message": body["error"]["message"], "param": None}
-        return b"%bdata: %b\n\n" % (b"" if format == "chat" else b"event: error\n", _encoded(body))
+        name, body = wire.error_event(self._error())
+        return b"%bdata: %b\n\n" % (f"event: {name}\n".encode() if name else b"", _encoded(body))
+
+    def _error(self) -> Json:
+        kind = _TYPES.get(self.status, "api_error" if self.status >= 500 or self.reply else "invalid_request_error")
+        paid = {"reply": self.reply} if self.reply else {}
+        return {"type": kind, "code": self.code, "message": whole(self.message), **paid}
 
 
 def fault_of(error: Exception) -> Fault:
@@ -54,10 +54,10 @@ def fault_of(error: Exception) -> Fault:
         return _of_library(error)
     name = type(error).__name__
     if isinstance(error, httpx2.RequestError):
-        log.warning("The call to the upstream failed: %s", name)
+        logger.warning("The call to the upstream failed: %s", name)
         status = 504 if isinstance(error, httpx2.TimeoutException) else 502
         return Fault(status, "upstream_error", f"Backstory's call to its upstream failed: {name}.")
-    log.error("A request failed with %s:\n%s", name, "".join(traceback.format_tb(error.__traceback__)))
+    logger.error("A request failed with %s:\n%s", name, "".join(traceback.format_tb(error.__traceback__)))
     return crash(error)
 
 
@@ -69,7 +69,7 @@ def _of_library(error: BackstoryError) -> Fault:
     status, code = next((pair for kind, pair in _LIBRARY.items() if isinstance(error, kind)), (500, "internal_error"))
     message = str(error)
     if isinstance(error, StoreError):
-        log.error("%s", error)
+        logger.error("%s", error)
         message = "Backstory's store failed. The server's log says why."  # its address is no business of a caller
     if error.reply is None:
         return Fault(status, code, message)

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Send
 
-from backstory.clients.exchange import THREAD_REFUSAL, begin, exchange
+from backstory.clients.exchange import begin, exchange
 from backstory.clients.io import OnLoop
 from backstory.clients.relay import Answer
 from backstory.formats import FORMATS
@@ -54,8 +54,8 @@ class Proxy:
         scope = _scope(caller, asked)
         if wire is None or scope.passes_through:
             job = self._pass_on(httpx2.Request(request.method, url, headers=headers, content=body), send)
-        elif (fields := json_object(body)).get("thread") and wire.name == "anthropic":
-            job = JSONResponse(THREAD_REFUSAL, 400)(request.scope, request.receive, send)
+        elif declined := wire.declined(fields := json_object(body)):
+            job = JSONResponse(declined, 400)(request.scope, request.receive, send)
         else:
             job = self._take_turn(scope, wire, fields, upstream, url, headers, send)
         await _while_connected(job, request.receive)
@@ -76,7 +76,7 @@ class Proxy:
 
         turn = await begin(scope, wire, body, headers, upstream.base, partial(self._summarize, url), io)
         response = (await exchange(turn, ask, io)).response
-        if not (response.is_success and body.get("stream")):
+        if not (response.is_success and wire.is_streamed(body)):
             length = (b"content-length", b"%d" % len(response.content))
             await _start(response, send, length)
             await send({"type": "http.response.body", "body": response.content})
@@ -86,7 +86,7 @@ class Proxy:
             async with aclosing(response):
                 await _forward(response, send)
         except Exception as error:
-            ending = fault_of(error).event(wire.name)
+            ending = fault_of(error).event(wire)
         await send({"type": "http.response.body", "body": ending})
 
     async def _summarize(self, url: httpx2.URL, body: Json, headers: Json) -> Any:

@@ -1,13 +1,13 @@
 """What the stores on a server share: a name without secrets, pooled calls, and bounded retries."""
 
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
 
 from backstory.errors import InvalidInput, StoreError
+from backstory.runtime.retry import tries
 from backstory.stores.paging import all_shelves
 from backstory.stores.pool import Pool
 
@@ -50,16 +50,15 @@ class RemoteStore(ABC, Generic[C]):
 
     def _call(self, work: Callable[[C], T]) -> T:
         """Repeat `work` through a dropped connection or a restart. That stands in for health checks."""
-        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.0
-        while True:
+        for _ in tries(RETRY_SECONDS, lambda failures: min(0.01 * (2 ** (failures - 1) - 1), 0.25)):
             try:
                 return self._pool.run(work)
             except self._driver_errors as error:
-                if not self._is_transient(error) or time.monotonic() + pause > deadline:
-                    raise StoreError(f"Could not use {self}: {error}") from error
+                cause = error
+            if not self._is_transient(cause):
+                break
             self._pool.close()  # the idle connections are likely to be dead too
-            time.sleep(pause)
-            pause = min(2 * pause + 0.01, 0.25)
+        raise StoreError(f"Could not use {self}: {cause}") from cause
 
     @abstractmethod
     def _is_transient(self, error: Exception) -> bool: ...

@@ -10,7 +10,8 @@ from msgspec import Struct
 from backstory.errors import InvalidInput
 from backstory.ledger.log import Line
 from backstory.records import Json
-from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of, whole
+from backstory.surrogates import whole
+from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of
 
 # The app draws citations and cards from spans in private-use characters. Of those, only an entity's name is prose.
 _WIDGET = re.compile('\ue200(?:entity\ue202\\["[^"\ue200]*", ?"([^"\ue200]*)")?[^\ue200\ue201]*\ue201|[\ue203-\ue206]')

@@ -8,7 +8,8 @@ from msgspec import Struct
 from backstory.errors import InvalidInput
 from backstory.ledger.log import Line
 from backstory.records import Json
-from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of, whole
+from backstory.surrogates import whole
+from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": None}
 

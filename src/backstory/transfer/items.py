@@ -16,6 +16,7 @@ from backstory.ledger import log
 from backstory.ledger.log import Line
 from backstory.ledger.rows import NoteRow
 from backstory.records import Digest, FormatName, Json
+from backstory.surrogates import whole
 from backstory.transfer.lines import Replay, Source, Thread
 
 T = TypeVar("T")
@@ -93,11 +94,6 @@ def seconds(time: datetime | None, otherwise: float) -> float:
     """Return seconds since 1970. Exports give times in UTC, whether or not they say so."""
     found = limits.optional_time(time and time.replace(tzinfo=time.tzinfo or UTC), "time")
     return otherwise if found is None else found
-
-
-def whole(text: str) -> str:
-    """Replace the halves of characters that a product left where it cut a text."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def title_of(text: str | None) -> str | None:

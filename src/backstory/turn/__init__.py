@@ -16,4 +16,4 @@ def begin(scope: Scope, wire: Format, body: Json, origin: Origin) -> Turn:
     """Start a turn for a scope that has a user, a conversation or both."""
     if scope.conversation is None:
         return ThreadedTurn(scope, wire, body, origin)
-    return (HeldTurn if wire.held_by_provider(body) else ManagedTurn)(scope, wire, body, origin)
+    return (HeldTurn if wire.provider_has_history(body) else ManagedTurn)(scope, wire, body, origin)

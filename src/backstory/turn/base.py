@@ -1,11 +1,9 @@
 """What every kind of turn does: recall for its question, and record the exchange."""
 
-import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from backstory.errors import InvalidInput, StoreError
@@ -13,13 +11,14 @@ from backstory.events import Recalled, Saved
 from backstory.formats.base import Format, Reply
 from backstory.ledger import log
 from backstory.ledger.log import Append, Appended, Line
-from backstory.ledger.rows import NoteRow, Record, encode
+from backstory.ledger.rows import NoteRow, Record
 from backstory.ledger.shelf import Chat, View
 from backstory.limits import copy_of
 from backstory.recall.service import NOTHING, Allowance, Found, Place, Shown
 from backstory.recall.source import Query
 from backstory.records import Entry, Json
-from backstory.tracing import span
+from backstory.surrogates import whole_json
+from backstory.tracing import traced
 from backstory.turn.incoming import Incoming
 from backstory.turn.scope import Origin, Scope
 
@@ -31,7 +30,7 @@ class Turn(ABC):
 
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         self.scope, self.wire, self.body, self.origin = scope, wire, body, origin
-        self.model = str(body.get("model") or "")
+        self.model = wire.model(body)
         self.window = scope.engine.windows.of(origin.endpoint, self.model)
         self.incoming = Incoming(wire, body)
         self.found = NOTHING
@@ -44,14 +43,14 @@ class Turn(ABC):
         """Store the new messages and the reply in one commit."""
         if not self.scope.save:
             return []
-        with span("save"):
+        with traced("save"):
             return self._save(reply)
 
     @abstractmethod
     def _save(self, reply: Reply) -> list[Entry]: ...
 
     def _send(self, messages: list[Json]) -> None:
-        self.request = self.body | {self.wire.messages_field: self.incoming.instructions + messages}
+        self.request = self.wire.with_messages(self.body, self.incoming.instructions + messages)
 
     def _recall(
         self,
@@ -75,7 +74,7 @@ class Turn(ABC):
     def _exchange(self, asked: list[Line], reply: Reply, prefix: str = "", thinking_after: int = 0) -> list[Line]:
         """Return the new messages and the reply as lines. If a stream gave nothing, the question bears the mark."""
         now, lines = time.time(), list(asked)
-        for message in _mended(reply.messages):
+        for message in whole_json(reply.messages):
             try:
                 reading = self.wire.read(message)
             except InvalidInput as error:
@@ -114,13 +113,3 @@ def with_quotes(lines: list[Line], place: int, found: Found) -> list[Line]:
 
 def newest_question(lines: Sequence[Line]) -> int | None:
     return next((i for i in reversed(range(len(lines))) if lines[i].reading.role == "user"), None)
-
-
-def _mended(messages: list[Json]) -> list[Json]:
-    """Join the halves of characters that a stream split, and replace a half that stays alone."""
-    try:
-        text: str | bytes = encode(messages)
-    except UnicodeEncodeError:
-        text = json.dumps(messages, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    mended: list[Json] = msgspec.json.decode(text)
-    return mended

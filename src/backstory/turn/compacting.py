@@ -39,4 +39,4 @@ def _summarizer(turn: Turn) -> Summarizer | None:
         return None
     if turn.origin.post is None:
         return turn.origin.summarizer
-    return ModelSummarizer.like(turn.body, turn.wire, setting or turn.model, turn.origin.post)
+    return ModelSummarizer(turn.wire, setting or turn.model, dict(turn.body), turn.origin.post)

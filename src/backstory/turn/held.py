@@ -5,7 +5,7 @@ from backstory.ledger.log import Append
 from backstory.recall import block
 from backstory.recall.service import Allowance, Shown
 from backstory.records import Entry, Json
-from backstory.tracing import span
+from backstory.tracing import traced
 from backstory.turn import tail as tails
 from backstory.turn.base import Turn, newest_question, with_quotes
 from backstory.turn.reconcile import reconcile
@@ -16,7 +16,7 @@ class HeldTurn(Turn):
     def __init__(self, scope: Scope, wire: Format, body: Json, origin: Origin) -> None:
         super().__init__(scope, wire, body, origin)
         self._chat = scope.namespace.chat(scope.user, scope.conversation or "")
-        with span("load"):
+        with traced("load"):
             loaded = tails.load(scope, self._chat, scope.context_tokens)
             self._view = loaded.tail.view
             self._asked, self._after, self._mark = reconcile(self._chat, loaded.tail, self.incoming, scope, origin)

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from backstory.errors import InvalidInput
 from backstory.events import Trimmed
-from backstory.formats import anthropic_prefix, refusals
+from backstory.formats import refusals
 from backstory.formats.base import Format, Reply
 from backstory.ledger import log
 from backstory.ledger.log import Append, Line
 from backstory.ledger.rows import Record, Usage
 from backstory.recall.service import NOTHING, Shown
 from backstory.records import Entry, Json
-from backstory.tracing import span
+from backstory.tracing import traced
 from backstory.turn import tail as tails
 from backstory.turn.base import Turn, newest_question, with_quotes
 from backstory.turn.budget import Budget, learn_from_overflow, observe, paced, recall_share, scale_of
@@ -31,7 +31,7 @@ class ManagedTurn(Turn):
         super().__init__(scope, wire, body, origin)
         self._chat = chat = scope.namespace.chat(scope.user, scope.conversation or "")
         limit = self.window.limit(scope.context_tokens)
-        with span("load"):
+        with traced("load"):
             self._loaded = tails.load(scope, chat, limit)
             self._tail = self._loaded.tail
             self._asked, self._after, self._exchange_mark = reconcile(chat, self._tail, self.incoming, scope, origin)
@@ -45,15 +45,15 @@ class ManagedTurn(Turn):
         self._build(self._budget.room * _KEPT_BY_TRIM)
 
     def recover(self, error: str) -> bool:
-        sent = self.request
-        if refusals.is_crowding(error) and "crowding" not in self._cures:
+        sent, refusal = self.request, self.wire.refusal(error)
+        if isinstance(refusal, refusals.Crowded) and "crowding" not in self._cures:
             self._cures.add("crowding")
             self.window.shared = True
             return True  # the other requests failed too, so this one now has the window to itself
-        if refusals.is_stale_thinking(error) and "thinking" not in self._cures:
+        if isinstance(refusal, refusals.StaleSignature) and "thinking" not in self._cures:
             self._cures.add("thinking")
             self._assemble()
-        elif (overflow := refusals.overflow(error)) and "overflow" not in self._cures:
+        elif isinstance(overflow := refusal, refusals.Overflow) and "overflow" not in self._cures:
             self._cures.add("overflow")
             scale = learn_from_overflow(self.window, overflow, self._prompt.size() + self._budget.fixed, self._budget)
             limit = self.window.limit(self.scope.context_tokens)
@@ -76,7 +76,7 @@ class ManagedTurn(Turn):
         last = tail.view.head.last
         numbered = [Line(replace(r, seq=last + i), reading) for i, (r, reading) in enumerate(self._asked, 1)]
         steps = tail.steps_with(self._chat, numbered, {})
-        style = Style(self.wire.name, budget.result_tokens, self.body.get("store") is False, self.origin.framework)
+        style = Style(self.wire.name, budget.result_tokens, self.wire.is_stateless(self.body), self.origin.framework)
         whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps, tail.sums)
         asks = newest_question(numbered) is not None and scope.engine.recaller is not None
         share = recall_share(budget.limit, scope.engine.settings.recall_tokens) if asks else 0
@@ -127,8 +127,7 @@ class ManagedTurn(Turn):
 
     def _assemble(self) -> None:
         prompt, shown = self._prompt, self._prompt.shown
-        anthropic = self.wire.name == "anthropic"
-        self._has_thinking = anthropic and prompt.sum.thinking
+        self._has_thinking = prompt.sum.thinking
         self._thinking_after = 0
         if self._has_thinking and "thinking" in self._cures:
             self._thinking_after = shown[-1].last_seq
@@ -136,16 +135,14 @@ class ManagedTurn(Turn):
             disturbed = bool(prompt.start or self._tail.view.head.revision)
             self._thinking_after = prompt.valid_thinking_after(self.body, disturbed)
         messages = self._messages = prompt.messages(shown, self._thinking_after)
-        self._send(
-            anthropic_prefix.with_cache_mark(self.body, messages, self.incoming.messages) if anthropic else messages
-        )
+        self.request = self.wire.prepared(self.body, self.incoming.instructions + messages)
 
     def _save(self, reply: Reply) -> list[Entry]:
         chat, scope, tail, prompt = self._chat, self.scope, self._tail, self._prompt
         place = newest_question(self._asked)
         asked = self._asked if place is None else with_quotes(self._asked, place, self.found)
-        signed = self._has_thinking or any(map(anthropic_prefix.has_thinking, reply.messages))
-        prefix = anthropic_prefix.prefix_hash(self.body, self._messages) if signed else ""
+        signed = self._has_thinking or any(map(self.wire.is_signed, reply.messages))
+        prefix = self.wire.signed_prefix(self.body, self._messages) if signed else ""
         stored_cut = tail.view.head.cut if self._after is None else tail.start
         trim = prompt.start if prompt.start > stored_cut else 0
         request = Append(

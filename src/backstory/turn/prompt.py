@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from backstory import tokens
-from backstory.formats import FORMATS, anthropic_prefix
+from backstory.formats import FORMATS
 from backstory.formats.reading import Content, Reading
 from backstory.formats.repair import clip
 from backstory.records import Digest, Json
@@ -62,7 +62,7 @@ class Prompt:
         messages = (self.sum if steps == self.shown else self.sums.of(steps, style)).messages
         if thinking_after:
             plain = sum(len(step.render(style).messages) for step in steps if step.last_seq <= thinking_after)
-            messages = anthropic_prefix.without_thinking(messages[:plain]) + messages[plain:]
+            messages = wire.unsigned(messages[:plain]) + messages[plain:]
         if not self.summary or self.provider_summarised:
             return messages
         # Inside the first message where possible, since some chat templates refuse two user messages in a row.
@@ -81,7 +81,7 @@ class Prompt:
             record = shown[i].lines[0].record
             if record.prefix:
                 before = self.messages(shown[:i], record.thinking_after)
-                unchanged = anthropic_prefix.prefix_hash(body, before) == record.prefix
+                unchanged = FORMATS[self.style.format].signed_prefix(body, before) == record.prefix
                 return record.thinking_after if unchanged else shown[-1].last_seq
         return shown[-1].last_seq if disturbed else 0
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from backstory import tokens
 from backstory.formats import FORMATS
-from backstory.formats.anthropic_prefix import has_thinking
 from backstory.formats.reading import Reading
 from backstory.formats.repair import Said, repair
 from backstory.ledger import keys
@@ -80,7 +79,7 @@ class Step:
             tokens.estimate(recalled) if recalled else 0,
             sum(reading.at_least() for reading in readings),
             any(map(_is_opaque, readings)),
-            any(map(has_thinking, messages)),
+            any(map(wire.is_signed, messages)),
         )
 
     def _said(self, line: Line, style: Style) -> Said:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from backstory.errors import Conflict, StoreError
-from backstory.formats import anthropic_prefix, refusals
+from backstory.formats import refusals
 from backstory.formats.base import Format, Reply
 from backstory.formats.reading import fingerprint
 from backstory.ledger import keys, notes
@@ -19,7 +19,7 @@ from backstory.recall import block, feed
 from backstory.recall.service import Allowance, Place, Shown
 from backstory.recall.source import Match
 from backstory.records import Entry, Json
-from backstory.tracing import span
+from backstory.tracing import traced
 from backstory.turn.base import Turn, newest_question, with_quotes
 from backstory.turn.reconcile import following, withhold_erased
 from backstory.turn.scope import Origin, Scope
@@ -53,10 +53,10 @@ class ThreadedTurn(Turn):
 
     def recover(self, error: str) -> bool:
         """Thinking goes stale when something that was recalled before it is erased."""
-        if not refusals.is_stale_thinking(error):
+        if not isinstance(self.wire.refusal(error), refusals.StaleSignature):
             return False
         sent = self.request
-        self.request = sent | {"messages": anthropic_prefix.without_thinking(sent["messages"])}
+        self.request = self.wire.with_messages(sent, self.wire.unsigned(self.wire.messages(sent)))
         return self.request != sent
 
     def _recall_and_replay(self) -> None:
@@ -64,7 +64,7 @@ class ThreadedTurn(Turn):
         marks = [incoming.mark(place) for place in range(self._start)]
         replays = _replay_keys([(incoming.reading(place).role, mark) for place, mark in enumerate(marks)])
         thread_key = self._previous_key()
-        with span("load"):
+        with traced("load"):
             expected = scope.engine.read_ahead.get(self._shelf.name + thread_key) or set()
             snapshot = self._shelf.read([thread_key, *replays.values(), *expected], [notes.PINNED])
             shelf, rows = replace(self._shelf, ahead=ReadAhead(expected, snapshot, self._wanted)), snapshot.rows
@@ -93,7 +93,7 @@ class ThreadedTurn(Turn):
         """Return the ids of the entries that the request resends, following a thread back through its forks."""
         ids: set[str] = set()
         # The provider shows the model all that it holds.
-        left = 10**9 if self.wire.held_by_provider(self.body) else len(marks)
+        left = 10**9 if self.wire.provider_has_history(self.body) else len(marks)
         thread = self._thread
         while thread and left > 0:
             ids.update(keys.entry_id(thread.chat, seq) for seq in range(max(thread.seq - left, 0) + 1, thread.seq + 1))
@@ -104,7 +104,7 @@ class ThreadedTurn(Turn):
         return ids
 
     def _previous_key(self) -> str:
-        if previous_id := self.body.get("previous_response_id"):
+        if previous_id := self.wire.previous_reply(self.body):
             return _thread_key(str(previous_id))
         incoming = self.incoming
         said = [(incoming.reading(place).role, incoming.mark(place)) for place in range(self._replied + 1)]

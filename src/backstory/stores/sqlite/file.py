@@ -4,7 +4,6 @@ import os
 import sqlite3
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TypeVar
 from weakref import finalize
 
 from backstory.errors import StoreError
+from backstory.runtime.retry import tries
 from backstory.stores import pool
 from backstory.stores.protocol import FORMAT_VERSION
 from backstory.stores.sqlite.tables import SCHEMA
@@ -39,8 +39,7 @@ _creating = threading.Lock()
 
 def patiently(attempt: Callable[[], T], pause: float = 0.001) -> T:
     """Try until no other connection is in the way. SQLite's own wait backs off to 100 ms, and skips some locks."""
-    started = time.monotonic()
-    while True:
+    for _ in tries(pool.WAIT_SECONDS, lambda failures: pause if failures * pause < 0.05 else 0.001):
         try:
             return attempt()
         except BlockingIOError:
@@ -48,10 +47,7 @@ def patiently(attempt: Callable[[], T], pause: float = 0.001) -> T:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                 raise
-        waited = time.monotonic() - started
-        if waited > pool.WAIT_SECONDS:
-            raise TimeoutError(f"another connection kept it locked for {pool.WAIT_SECONDS:g} s")
-        time.sleep(pause if waited < 0.05 else 0.001)
+    raise TimeoutError(f"another connection kept it locked for {pool.WAIT_SECONDS:g} s")
 
 
 class FileConnection:

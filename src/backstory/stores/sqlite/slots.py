@@ -9,8 +9,8 @@ its size class. Erasing thus costs what is erased, where VACUUM would cost the w
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-# A slot's id, and the length of the body in it.
-Place = tuple[int, int]
+# Its id, and the length of the body in it.
+Slot = tuple[int, int]
 
 # Size classes count what SQLite adds to a row, so that two, four or eight slots fill a page.
 _CELL_OVERHEAD = 16
@@ -23,7 +23,7 @@ def capacity(size: int) -> int:
     return -(-whole // step) * step - _CELL_OVERHEAD
 
 
-def write(db: Connection, body: bytes, old: Place | None) -> int:
+def write(db: Connection, body: bytes, old: Slot | None) -> int:
     """Store a body, in place of an old one if given, and return its slot."""
     room = capacity(len(body))
     padded = body.ljust(room, b"\0")
@@ -41,7 +41,7 @@ def write(db: Connection, body: bytes, old: Place | None) -> int:
     return slot
 
 
-def free(db: Connection, places: Iterable[Place]) -> None:
-    freed = [(capacity(size), slot) for slot, size in places]
+def free(db: Connection, slots: Iterable[Slot]) -> None:
+    freed = [(capacity(size), slot) for slot, size in slots]
     db.executemany("UPDATE slots SET body = zeroblob(?) WHERE id = ?", freed)
     db.executemany("INSERT INTO free_slots (capacity, slot) VALUES (?, ?)", freed)

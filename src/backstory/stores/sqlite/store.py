@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,12 +9,15 @@ from typing import Generic, TypeVar
 from weakref import finalize
 
 from backstory.errors import StoreError
+from backstory.runtime.retry import tries
 from backstory.stores import pool
 from backstory.stores.paging import all_shelves
 from backstory.stores.pool import Permits, Pool
 from backstory.stores.protocol import Commit, Snapshot, Span
 from backstory.stores.sqlite import tables
 from backstory.stores.sqlite.file import FileConnection, patiently
+
+_SCRUB_PAUSE = 0.01  # seconds, in which writers go on
 
 
 class _MemoryConnection:
@@ -88,11 +90,8 @@ class SQLiteStore(_Database[FileConnection]):
 
     def scrub(self) -> None:
         # Commits have zeroed the old bytes in the newest pages; the older pages go with the WAL.
-        deadline = time.monotonic() + pool.WAIT_SECONDS
-        while not self._write(FileConnection.empty_wal):
-            if time.monotonic() > deadline:
-                raise StoreError(f"Erased bytes remain in {self}: another program holds a read transaction open.")
-            time.sleep(0.01)  # writers go on between the tries
+        if not any(self._write(FileConnection.empty_wal) for _ in tries(pool.WAIT_SECONDS, lambda _: _SCRUB_PAUSE)):
+            raise StoreError(f"Erased bytes remain in {self}: another program holds a read transaction open.")
 
 
 class MemoryStore(_Database[_MemoryConnection]):

@@ -28,7 +28,7 @@ _SHELF_AND_KEY = f"""SELECT id, shelves.version, epoch, {_ROW}
 # CROSS JOIN fixes the order: each wanted key is looked up, and the shelf is never scanned.
 _WANTED = "FROM json_each(?) AS wanted CROSS JOIN items ON shelf = ? AND items.key = wanted.value"
 _KEYS = f"SELECT {_ROW} {_WANTED}"
-_PLACES = f"SELECT items.key, version, slot, size {_WANTED}"
+_SLOTS = f"SELECT items.key, version, slot, size {_WANTED}"
 _IN_SPAN = "FROM items WHERE shelf = ? AND key >= ? AND key < ?"
 _SPAN = f"SELECT {_ROW} {_IN_SPAN} ORDER BY key LIMIT ?"
 _REVERSE_SPAN = f"SELECT {_ROW} {_IN_SPAN} ORDER BY key DESC LIMIT ?"
@@ -66,9 +66,9 @@ def apply(db: Connection, name: str, commit: Commit) -> int | None:
     if commit.epoch != epoch or commit.version not in (None, version):
         return None
     wanted = json.encode(list({**commit.expect, **commit.puts})).decode()
-    held = {row[0]: row for row in db.execute(_PLACES, (wanted, shelf))}
+    present = {row[0]: row for row in db.execute(_SLOTS, (wanted, shelf))}
     for key, expected in commit.expect.items():
-        if expected != (held[key][1] if key in held else 0):
+        if expected != (present[key][1] if key in present else 0):
             return None
     if commit.claim is not None:
         if owner(db, commit.claim) not in (None, name):
@@ -86,9 +86,9 @@ def apply(db: Connection, name: str, commit: Commit) -> int | None:
         _relabel(db, shelf, commit.label)
     for span in commit.deletes:
         for key in _delete(db, shelf, span):
-            held.pop(key, None)
+            present.pop(key, None)
     items = [
-        (shelf, key, version, slots.write(db, body, held[key][2:] if key in held else None), len(body))
+        (shelf, key, version, slots.write(db, body, present[key][2:] if key in present else None), len(body))
         for key, body in commit.puts.items()
     ]
     db.executemany(_PUT, items)

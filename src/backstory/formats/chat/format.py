@@ -1,4 +1,4 @@
-"""OpenAI Chat Completions."""
+"""Reads and writes its messages, requests and answers."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 from backstory import tokens
 from backstory.formats.base import Format, Reply, json_text, portable_text, text_field, unknown_role, without
-from backstory.formats.chat_stream import ChatFold
+from backstory.formats.chat.stream import ChatFold
 from backstory.formats.reading import Call, Content, Reading, Result
 from backstory.records import Json
 
@@ -14,7 +14,7 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class Chat(Format):
+class ChatCompletions(Format):
     name = "chat"
     path = "/chat/completions"
     fold = ChatFold
@@ -71,11 +71,12 @@ class Chat(Format):
             capped=choice.get("finish_reason") in ("length", "content_filter"),
         )
 
-    def ask(self, model: str, instructions: str, text: str) -> Json:
-        return {
-            "model": model,
-            "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": text}],
-        }
+    def ask(self, model: str, instructions: str | None, text: str) -> Json:
+        system = [{"role": "system", "content": instructions}] if instructions else []
+        return {"model": model, "messages": [*system, {"role": "user", "content": text}]}
+
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
     def attributed(self, message: Json, speaker: str) -> Json:
         if "name" in message:

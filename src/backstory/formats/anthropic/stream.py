@@ -16,11 +16,12 @@ class AnthropicFold(Fold):
         self._blocks: dict[int, Json] = {}
         self._pieces: dict[tuple[int, str], list[str]] = {}
 
-    def feed(self, data: str) -> None:
+    def feed(self, data: str) -> str:
         event = json.loads(data)
         match event.get("type"):
             case "content_block_delta":
                 self._feed_delta(event["index"], event["delta"])
+                return str(event["delta"].get("text") or "")
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
                 self.started = True
@@ -34,6 +35,7 @@ class AnthropicFold(Fold):
                 self.whole = self.ended = True
             case "error":
                 self.error = event
+        return ""
 
     def _feed_delta(self, index: int, delta: Json) -> None:
         if field := _PIECEWISE.get(delta["type"]):

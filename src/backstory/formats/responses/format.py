@@ -1,4 +1,4 @@
-"""OpenAI Responses, where a message is any input or output item."""
+"""Reads and writes its messages, requests and answers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from backstory.formats.base import (
     without,
 )
 from backstory.formats.reading import IMAGE_TOKENS, Call, Content, Reading, Result
-from backstory.formats.responses_stream import ResponsesFold
+from backstory.formats.responses.stream import ResponsesFold
 from backstory.records import Json
 
 _ROLES = ("system", "developer", "user", "assistant")
@@ -87,10 +87,24 @@ class Responses(Format):
     def reply(self, body: Json) -> Reply | None:
         if body.get("status") in ("failed", "cancelled") or not isinstance(body.get("output"), list):
             return None
-        prompt_tokens = (body.get("usage") or {}).get("input_tokens")
-        return Reply(body["output"], prompt_tokens, body.get("id"), capped=body.get("status") == "incomplete")
+        usage = body.get("usage") or {}
+        return Reply(
+            body["output"],
+            usage.get("input_tokens"),
+            body.get("id"),
+            capped=body.get("status") == "incomplete",
+            reply_tokens=usage.get("output_tokens") or 0,
+        )
 
-    def ask(self, model: str, instructions: str, text: str) -> Json:
+    def error_event(self, error: Json) -> tuple[str | None, Json]:
+        flat = {"type": "error", "code": error["code"], "message": error["message"], "param": None}
+        return "error", self.error_body(error) | flat
+
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        # A strict schema can have no optional arguments.
+        return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
+    def ask(self, model: str, instructions: str | None, text: str) -> Json:
         messages = [{"role": "user", "content": text}]
         return {"model": model, "instructions": instructions, "input": messages, "store": False}
 
@@ -100,8 +114,14 @@ class Responses(Format):
             return [{"role": "user", "content": given}]
         return [] if given is None else super().messages(body)
 
-    def held_by_provider(self, body: Json) -> bool:
+    def is_stateless(self, body: Json) -> bool:
+        return body.get("store") is False
+
+    def provider_has_history(self, body: Json) -> bool:
         return bool(body.get("previous_response_id") or body.get("conversation"))
+
+    def previous_reply(self, body: Json) -> str | None:
+        return str(body.get("previous_response_id") or "") or None
 
 
 def _content(content: Any) -> Content:

@@ -24,11 +24,11 @@ class ChatFold(Fold):
         self._finish: str | None = None
         self._usage: Json | None = None
 
-    def feed(self, data: str) -> None:
+    def feed(self, data: str) -> str:
         if data.startswith("[DONE]"):
             self.ended = self.whole
-            return
-        chunk = json.loads(data)
+            return ""
+        chunk, text = json.loads(data), None
         self.error = chunk.get("error") or self.error
         self._usage = chunk.get("usage") or self._usage
         for choice in chunk.get("choices") or ():
@@ -41,6 +41,8 @@ class ChatFold(Fold):
             self.started = self.started or bool(self._calls) or any(delta[key] for key in delta if key != "role")
             self._finish = choice.get("finish_reason") or self._finish
             self.whole = self._finish not in (None, "error")
+            text = delta.get("content") or delta.get("refusal")
+        return text if isinstance(text, str) else ""
 
     def _feed_call(self, delta: Json) -> None:
         index = delta.pop("index", None)
@@ -58,18 +60,18 @@ class ChatFold(Fold):
 
 def _merge(whole: Json, delta: Json) -> None:
     for key, value in delta.items():
-        held = whole.get(key)
+        so_far = whole.get(key)
         if isinstance(value, str) and key in _PIECEWISE:
-            if not isinstance(held, _Pieces):
-                held = whole[key] = _Pieces()
-            held.append(value)
+            if not isinstance(so_far, _Pieces):
+                so_far = whole[key] = _Pieces()
+            so_far.append(value)
         elif isinstance(value, dict):
-            if not isinstance(held, dict):
-                held = whole[key] = {}
-            _merge(held, value)
-        elif isinstance(value, list) and type(held) is list:
-            held.extend(value)
-        elif value is not None and (value != "" or held is None):
+            if not isinstance(so_far, dict):
+                so_far = whole[key] = {}
+            _merge(so_far, value)
+        elif isinstance(value, list) and type(so_far) is list:
+            so_far.extend(value)
+        elif value is not None and (value != "" or so_far is None):
             whole[key] = value
 
 

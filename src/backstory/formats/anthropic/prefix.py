@@ -9,7 +9,7 @@ from backstory.formats.base import without
 from backstory.records import Json
 
 _THINKING = ("thinking", "redacted_thinking")
-_MOST_MARKS = 4
+_MOST_BREAKPOINTS = 4
 
 
 def has_thinking(message: Json) -> bool:
@@ -30,29 +30,29 @@ def without_thinking(messages: list[Json]) -> list[Json]:
 
 def prefix_hash(body: Json, messages: list[Json]) -> str:
     """Identify what a signature made after these messages is bound to."""
-    fixed = [_unmarked(body.get(field)) for field in ("system", "tools")]
+    fixed = [_without_breakpoints(body.get(field)) for field in ("system", "tools")]
     return hashlib.sha256(msgspec.json.encode([fixed, messages])).hexdigest()[:16]
 
 
-def with_cache_mark(body: Json, messages: list[Json], sent: list[Json]) -> list[Json]:
-    """Mark the newest message for caching if a mark is free, with the lifetime that the caller chose in `sent`."""
-    used = _marks(body.get("system")) + _marks(body.get("tools"))
-    if body.get("cache_control") or len(used) >= _MOST_MARKS or not messages:
+def with_breakpoint(body: Json, messages: list[Json]) -> list[Json]:
+    """End the messages with a cache breakpoint if one is free, with the lifetime that the caller's own ones have."""
+    used = _breakpoints(body.get("system")) + _breakpoints(body.get("tools"))
+    if body.get("cache_control") or len(used) >= _MOST_BREAKPOINTS or not messages:
         return messages
     last = messages[-1]
     if not isinstance(last["content"], list) or not last["content"] or last["content"][-1]["type"] in _THINKING:
         return messages
     *earlier, block = last["content"]
-    chosen = (mark for message in reversed(sent) for mark in reversed(_marks(message.get("content"))))
-    marked = block | {"cache_control": next(chosen, {"type": "ephemeral"})}
-    return [*messages[:-1], last | {"content": [*earlier, marked]}]
+    chosen = (own for message in reversed(body["messages"]) for own in reversed(_breakpoints(message.get("content"))))
+    cached = block | {"cache_control": next(chosen, {"type": "ephemeral"})}
+    return [*messages[:-1], last | {"content": [*earlier, cached]}]
 
 
-def _marks(blocks: Any) -> list[Json]:
+def _breakpoints(blocks: Any) -> list[Json]:
     return (
         [block["cache_control"] for block in blocks if block.get("cache_control")] if isinstance(blocks, list) else []
     )
 
 
-def _unmarked(blocks: Any) -> Any:
+def _without_breakpoints(blocks: Any) -> Any:
     return [without(block, "cache_control") for block in blocks] if isinstance(blocks, list) else blocks

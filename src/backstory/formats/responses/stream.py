@@ -13,12 +13,14 @@ class ResponsesFold(Fold):
         self._done: dict[object, Json] = {}
         self._texts: dict[object, list[str]] = {}
 
-    def feed(self, data: str) -> None:
+    def feed(self, data: str) -> str:
         event = json.loads(data)
         kind = event.get("type")
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self._texts.setdefault(event.get("item_id"), []).append(event["delta"])
-        elif kind == "response.output_item.added":
+            self.started = True
+            return str(event["delta"])
+        if kind == "response.output_item.added":
             self.started = True
         elif kind == "response.output_item.done":
             item = event["item"]
@@ -30,7 +32,7 @@ class ResponsesFold(Fold):
             self.error = event["response"].get("error") or event
         elif kind == "error" or event.get("error"):
             self.error = event
-        self.started = self.started or bool(self._texts)
+        return ""
 
     def body(self) -> Json:
         final = self._response.get("output") or []

@@ -1,11 +1,14 @@
-"""Anthropic Messages."""
+"""Reads and writes its messages, requests and answers."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from backstory import tokens
-from backstory.formats.anthropic_stream import AnthropicFold
+from backstory.formats import refusals
+from backstory.formats.anthropic import prefix
+from backstory.formats.anthropic.stream import AnthropicFold
 from backstory.formats.base import (
     Format,
     Reply,
@@ -23,6 +26,13 @@ _ROLES = ("user", "assistant", "system")
 _USAGE_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _CIPHER_FIELDS = ("data", "signature", "encrypted_content")
 _CIPHER_BYTES_PER_TOKEN = 8
+_STALE_SIGNATURE = re.compile(r"invalid \W?signature\W? in \W?thinking", re.IGNORECASE)
+# The SDK's tool runner answers this by resending its history instead of keeping it in a server-side thread.
+_NO_THREADS = {
+    "type": "invalid_request_error",
+    "message": "Backstory keeps this conversation's history. Send the request without `thread`.",
+    "details": {"error_code": "thread_unsupported_request"},
+}
 
 
 class Anthropic(Format):
@@ -68,7 +78,7 @@ class Anthropic(Format):
         return {"role": "user", "content": [{"type": "tool_result", "tool_use_id": result.id, "content": content}]}
 
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
-        replayed = [message | {"content": _unmarked(blocks(message["content"]))} for message in messages]
+        replayed = [message | {"content": _without_breakpoints(blocks(message["content"]))} for message in messages]
         return [message for message in replayed if message["content"] or message["role"] == "system"]
 
     def join_results(self, messages: list[Json]) -> list[Json]:
@@ -84,23 +94,59 @@ class Anthropic(Format):
             [{"role": "assistant", "content": body["content"]}],
             sum(usage.get(field) or 0 for field in _USAGE_FIELDS) or None,
             capped=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal"),
+            reply_tokens=usage.get("output_tokens") or 0,
         )
 
-    def ask(self, model: str, instructions: str, text: str) -> Json:
-        return {"model": model, "system": instructions, "messages": [{"role": "user", "content": text}]}
+    def as_message(self, answer: Json) -> Json:
+        return {"role": answer["role"], "content": answer["content"]}
+
+    def without_summary(self, message: Json) -> Json | None:
+        rest = [block for block in message["content"] if block["type"] != "compaction"]
+        return message | {"content": rest} if rest else None
+
+    def is_signed(self, message: Json) -> bool:
+        return prefix.has_thinking(message)
+
+    def unsigned(self, messages: list[Json]) -> list[Json]:
+        return prefix.without_thinking(messages)
+
+    def signed_prefix(self, body: Json, messages: list[Json]) -> str:
+        return prefix.prefix_hash(body, messages)
+
+    def prepared(self, body: Json, prompt: list[Json]) -> Json:
+        return self.with_messages(body, prefix.with_breakpoint(body, prompt))
+
+    def declined(self, body: Json) -> Json | None:
+        return self.error_body(_NO_THREADS) if body.get("thread") else None
+
+    def ask(self, model: str, instructions: str | None, text: str) -> Json:
+        system = {"system": instructions} if instructions else {}
+        return {"model": model, **system, "messages": [{"role": "user", "content": text}]}
+
+    def tool(self, name: str, description: str, parameters: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": parameters}
+
+    def refusal(self, error: str) -> refusals.Refusal | None:
+        return refusals.StaleSignature() if _STALE_SIGNATURE.search(error) else super().refusal(error)
+
+    def error_body(self, error: Json) -> Json:
+        return {"type": "error", "error": error}
+
+    def error_event(self, error: Json) -> tuple[str | None, Json]:
+        return "error", self.error_body(error)
 
 
 def blocks(content: Any) -> list[Json]:
-    """Return content as blocks, the one spelling that can take a cache mark. The API refuses blank text."""
+    """Return content as blocks, the one spelling that can take a cache breakpoint. The API refuses blank text."""
     listed = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return [block for block in listed if block["type"] != "text" or block["text"].strip()]
 
 
-def _unmarked(content: list[Json]) -> list[Json]:
+def _without_breakpoints(content: list[Json]) -> list[Json]:
     cleaned = [without(block, "cache_control") for block in content]
     for block in cleaned:
         if block["type"] == "tool_result" and isinstance(block.get("content"), list):
-            block["content"] = _unmarked(block["content"])
+            block["content"] = _without_breakpoints(block["content"])
     return cleaned
 
 

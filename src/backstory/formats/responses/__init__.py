@@ -1,0 +1,1 @@
+"""OpenAI Responses, where a message is any input or output item."""
