@@ -20,7 +20,7 @@ from types import SimpleNamespace
 from openai import OpenAI
 
 from backstory import Memory
-from backstory.recall.encoder import DEFAULT, Encoder
+from backstory.recall.embed.encoder import DEFAULT, Encoder
 from benchmarks.instant_model import instant_model
 from benchmarks.timing import header, history, median_ms, row, sentences
 

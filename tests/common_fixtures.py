@@ -1,8 +1,8 @@
 """The fixtures that most tests share: a fake provider, Memories, and applications between them."""
 
 import pytest
-from apps import FORMATS, App, Wrapped, WrappedAsync
-from proxied import Proxied
+from apps import FORMATS, App, Wrapped
+from proxied import ROUTES
 
 from backstory import Memory
 from backstory.testing import FakeProvider
@@ -24,13 +24,25 @@ def events():
     return []
 
 
+@pytest.fixture(scope="session")
+def encoder():
+    """The default encoder is on disk and loaded, so that no test depends on how long that takes."""
+    with Memory("memory://") as memory:
+        memory.user("alex").remember("Anything")
+        memory.reindex()
+        memory.user("alex").search("Anything")
+
+
 @pytest.fixture
-def open_memory(tmp_path, events):
-    """Opens Memories on one file, as restarts of a program would. They search by keywords unless told otherwise."""
+def open_memory(tmp_path, events, encoder):
+    """Opens Memories on one file, as restarts of a program would.
+
+    The settings are the defaults, but for a deadline that a busy machine cannot miss. core/test_defaults.py keeps that.
+    """
     opened = []
 
     def open_memory(store=tmp_path / "memory.db", **settings):
-        opened.append(Memory(store, **{"embedder": None, "recall_timeout": 30, "on_event": events.append} | settings))
+        opened.append(Memory(store, **{"recall_timeout": 30, "on_event": events.append} | settings))
         return opened[-1]
 
     yield open_memory
@@ -48,7 +60,7 @@ def format(request):
     return request.param
 
 
-@pytest.fixture(params=[Wrapped, WrappedAsync, Proxied], ids=["sync", "async", "proxy"])
+@pytest.fixture(params=ROUTES, ids=["sync", "async", "proxy"])
 def route(request, fake):
     route = request.param(fake)
     yield route

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import anthropic
 import httpx2
 import openai
-from apps import Wrapped
+from apps import Wrapped, WrappedAsync
 
 from backstory.server.app import Server
 from backstory.server.run import uvicorn_for
@@ -81,3 +81,6 @@ class Proxied(Wrapped):
 
     def close(self):
         self._stack.close()
+
+
+ROUTES = [Wrapped, WrappedAsync, Proxied]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from backstory.recall.source import Source
-from backstory.recall.words import Words, tokens
+from backstory.ledger.sources import Source
+from backstory.recall.text.words import Words, tokens
 
 FOLDS = 5
 DAY = 86400

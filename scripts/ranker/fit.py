@@ -17,15 +17,19 @@ import examples
 import numpy as np
 from training import logistic_gradient, softmax_gradient, train
 
-from backstory.recall import cues, ranker
-from backstory.recall.analyzer import Analyzer
 from backstory.recall.block import render
-from backstory.recall.features import Candidates
-from backstory.recall.index import Index
-from backstory.recall.ranking import Ranking
-from backstory.recall.search import candidates, encode_query, keywords_only
-from backstory.recall.selection import select
-from backstory.recall.source import Query
+from backstory.recall.embed.model import Model
+from backstory.recall.index.analysis import Analyzer
+from backstory.recall.index.table import Index
+from backstory.recall.rank import networks
+from backstory.recall.rank.evidence import Evidence
+from backstory.recall.rank.features import Description
+from backstory.recall.rank.parsing import by_words, with_meaning
+from backstory.recall.rank.ranking import Ranking
+from backstory.recall.rank.search import examine
+from backstory.recall.rank.selection import select
+from backstory.recall.text import cues
+from backstory.recall.values import Query
 
 BUDGET = 500
 ORDER_WEIGHTS = {
@@ -50,28 +54,33 @@ class Case:
     home: str  # the set that the user came from
     fold: int
     evidence: set[str]
-    threads: set[str]
-    found: Candidates | None
+    conversations: set[str]
+    examined: tuple[Evidence, Description] | None
+
+    @property
+    def described(self):
+        return self.examined and self.examined[1]
 
     @cached_property
     def labels(self):
-        ids = self.found.evidence.index.ids
-        return np.array([ids[row] in self.evidence for row in self.found.rows], np.float32)
+        ids = self.examined[0].index.ids
+        return np.array([ids[row] in self.evidence for row in self.described.rows], np.float32)
 
 
 def run(users, analyzer):
     """Return the cases by kind of search. English ones also stand in for other languages, without the English help."""
     cases = defaultdict(list)
     for user in users:
-        index = Index(analyzer)
-        index.add(user.sources, dict(zip((s.id for s in user.sources), analyzer.derive(user.sources), strict=True)))
+        index = Index(analyzer.words)
+        index.add(user.sources, analyzer.derive(user.sources))
         for name, questions in user.questions.items():
             for question in questions:
-                threads = {index.sources[id].conversation for id in question.evidence}
-                for means, read in (("meaning", encode_query), ("words", keywords_only)):
-                    encoded = read(analyzer, Query(text=question.text, now=question.now))
-                    for language, each in (("english", encoded), ("other", replace(encoded, english=False))):
-                        case = Case(name, user.set, user.fold, question.evidence, threads, candidates(index, each))
+                conversations = {index.sources[id].conversation for id in question.evidence}
+                query = Query(text=question.text, now=question.now)
+                embedded = with_meaning(analyzer.words, analyzer.model.meaning, query)
+                for means, parsed in (("meaning", embedded), ("words", by_words(analyzer.words, query))):
+                    for language, each in (("english", parsed), ("other", replace(parsed, english=False))):
+                        case = Case(name, user.set, user.fold, question.evidence, conversations, examine(index, each))
                         cases[f"{language} {means}"].append(case)
     return cases
 
@@ -82,11 +91,11 @@ def usable(names, kind):
 
 def fit_order(cases):
     cases = [case for case in cases if case.labels.any() and not case.labels.all()]
-    names = usable([*cases[0].found.features, *cases[0].found.asked], cases[0].found.kind)
+    names = usable([*cases[0].described.features, *cases[0].described.asked], cases[0].described.kind)
     sizes = Counter(case.set for case in cases)
     groups = []
     for case in cases:
-        inputs = case.found.features | case.found.asked
+        inputs = case.described.features | case.described.asked
         table = np.stack([np.broadcast_to(inputs[name], len(case.labels)) for name in names], 1, dtype=np.float32)
         weight = ORDER_WEIGHTS.get(case.set, 1) / sizes[case.set] ** 0.7
         groups.append((table, case.labels / len(case.evidence), weight))
@@ -95,36 +104,36 @@ def fit_order(cases):
 
 def fit(cases, kind):
     """Return the `Model` of one kind."""
-    cases = [case for case in cases if case.found and case.found.kind == kind]
+    cases = [case for case in cases if case.described and case.described.kind == kind]
     order, sizes = fit_order(cases), Counter(case.set for case in cases)
     gate_rows, share_rows = [], []
     for case in cases:
-        share = ranker.shares(case.found, order)
+        share = networks.shares(case.described, order)
         if case.evidence and not case.labels[np.argsort(-share)[:10]].any():
             continue  # there was something to say, but speaking would not have said it
-        inputs = ranker.gate_inputs(case.found, share)
+        inputs = networks.gate_inputs(case.described, share)
         names, weight = usable(inputs, kind), GATE_WEIGHTS.get(case.set, 1) / sizes[case.set]
         gate_rows.append(
             (np.array([[inputs[name] for name in names]]), np.array([1.0 if case.evidence else -1.0]), weight)
         )
         if case.evidence:
-            curve = ranker.calibration_inputs(share)
+            curve = networks.calibration_inputs(share)
             share_rows.append((np.stack(list(curve.values()), 1), 2 * case.labels - 1, weight))
     gate = train(names, gate_rows, logistic_gradient, units=6, members=3, steps=1500, decay=0.004, batch=128)
     calibration = train(list(curve), share_rows, logistic_gradient, units=0, members=1, steps=1500, decay=0)
-    return ranker.Model(order, gate, calibration)
+    return networks.Model(order, gate, calibration)
 
 
 def measure(case, models):
     """Return one question's figures."""
-    rankings = [Ranking(case.found, models)] if case.found else []
-    chosen = select(rankings, BUDGET)
+    rankings = [Ranking(*case.examined, models)] if case.described else []
+    chosen = select(rankings, rankings[0].parsed, BUDGET) if rankings else []
     if not case.evidence:
         return {"silent": not chosen}
-    hits = [each.source for ranking in rankings for each in ranking.found(50)]
+    hits = [each.source for ranking in rankings for each in ranking.best(50)]
     lists = {"R@3": hits[:3], "R@10": hits[:10], "in_prompt": [match.source for match in chosen]}
     return {name: len(case.evidence & {s.id for s in found}) / len(case.evidence) for name, found in lists.items()} | {
-        "all@5": case.threads <= set(list(dict.fromkeys(source.conversation for source in hits))[:5]),
+        "all@5": case.conversations <= set(list(dict.fromkeys(source.conversation for source in hits))[:5]),
         "chars": len(render(chosen)),
     }
 
@@ -135,10 +144,10 @@ def check(cases, by, means):
     rows, asked = defaultdict(list), cases[f"english {means}"]
     for held in sorted(set(map(part, asked))):
         tested = [case for case in asked if part(case) == held]
-        kinds = {case.found.kind for case in tested if case.found and case.set == case.home}
+        kinds = {case.described.kind for case in tested if case.described and case.set == case.home}
         models = {kind: fit([case for case in cases[kind] if part(case) != held], kind) for kind in kinds}
         for case in tested:
-            if not case.found or case.found.kind in kinds:
+            if not case.described or case.described.kind in kinds:
                 rows[case.set].append(measure(case, models))
     for name, figures in sorted(rows.items()):
         averages = {key: round(mean(float(row[key]) for row in figures), 3) for key in figures[0]}
@@ -147,7 +156,7 @@ def check(cases, by, means):
 
 def save(models):
     text = json.dumps({kind: asdict(model) for kind, model in models.items()}, indent=1)
-    ranker.FILE.write_text(re.sub(r"\[[^]]*]", lambda found: "".join(found[0].split()), text) + "\n")
+    networks.FILE.write_text(re.sub(r"\[[^]]*]", lambda found: "".join(found[0].split()), text) + "\n")
 
 
 def main():
@@ -156,8 +165,8 @@ def main():
     parser.add_argument("--check", nargs="+", choices=("users", "sets"), default=())
     parser.add_argument("--keywords", action="store_true", help="check what embedder=None would do")
     arguments = parser.parse_args()
-    analyzer = Analyzer()
-    analyzer.load(download=True)
+    analyzer = Analyzer("en", Model("default"))
+    analyzer.model.load(download=True)
     cases = run(examples.load(arguments.folder), analyzer)
     for by in arguments.check:
         print(f"Holding out {by}")

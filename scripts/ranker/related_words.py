@@ -13,9 +13,9 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from backstory.recall import related
-from backstory.recall.encoder import DEFAULT, Encoder
-from backstory.recall.words import Words, term_id
+from backstory.recall.embed.encoder import DEFAULT, Encoder
+from backstory.recall.text import related
+from backstory.recall.text.words import Words, term_id
 
 NEIGHBOURS = 64
 FEWEST_CONVERSATIONS = 3

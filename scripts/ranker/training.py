@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backstory.recall.ranker import Network
+from backstory.recall.rank.networks import Network
 
 
 def softmax_gradient(logits, labels, sizes):

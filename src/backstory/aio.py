@@ -6,29 +6,26 @@ from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from backstory.conversation import Conversation
+from backstory.engine import Binding, Handle, binding_of
 from backstory.manual_turn import Turn
 from backstory.memory import Memory
 from backstory.records import Json, Recall
-from backstory.turn.engine import Engine
 from backstory.user import User
 
-S = TypeVar("S")
+S = TypeVar("S", bound=Handle)
 R = TypeVar("R")
 P = ParamSpec("P")
 
 
 class _Front(Generic[S]):
-    sync: S  # the blocking handle underneath
-    _engine: Engine
-
-    def __init__(self, sync: S, engine: Engine) -> None:
-        self.sync, self._engine = sync, engine
+    def __init__(self, sync: S) -> None:
+        self.sync = sync  # the blocking handle underneath
 
 
 def _awaited(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
     @wraps(method)
     async def run(front: _Front[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await front._engine.workers.run(partial(method, front.sync, *args, **kwargs))
+        return await binding_of(front.sync).workers.run(partial(method, front.sync, *args, **kwargs))
 
     return run
 
@@ -44,15 +41,14 @@ def _direct(method: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[Any,
 def _entered(method: Callable[Concatenate[S, P], Turn]) -> Callable[Concatenate[Any, P], "AsyncTurn"]:
     @wraps(method)
     def begin(front: _Front[S], /, *args: P.args, **kwargs: P.kwargs) -> "AsyncTurn":
-        return AsyncTurn(partial(method, front.sync, *args, **kwargs), front._engine)
+        return AsyncTurn(partial(method, front.sync, *args, **kwargs), binding_of(front.sync))
 
     return begin
 
 
 def _constructed(make: Callable[P, Memory]) -> Callable[Concatenate[Any, P], None]:
     def construct(front: _Front[Memory], /, *args: P.args, **kwargs: P.kwargs) -> None:
-        memory = make(*args, **kwargs)
-        _Front.__init__(front, memory, memory._engine)
+        front.sync = make(*args, **kwargs)
 
     return construct
 
@@ -60,11 +56,11 @@ def _constructed(make: Callable[P, Memory]) -> Callable[Concatenate[Any, P], Non
 class AsyncTurn(_Front[Turn]):
     """Use it as `async with conversation.turn(messages) as turn`."""
 
-    def __init__(self, begin: Callable[[], Turn], engine: Engine) -> None:
-        self._begin, self._engine = begin, engine
+    def __init__(self, begin: Callable[[], Turn], binding: Binding) -> None:
+        self._begin, self._binding = begin, binding
 
     async def __aenter__(self) -> Self:
-        self.sync = await self._engine.workers.run(self._begin)
+        self.sync = await self._binding.workers.run(self._begin)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -102,7 +98,7 @@ class AsyncUser(_Front[User]):
         return self.sync.id
 
     def conversation(self, id: str) -> AsyncConversation:
-        return AsyncConversation(self.sync.conversation(id), self._engine)
+        return AsyncConversation(self.sync.conversation(id))
 
     conversations = _awaited(User.conversations)
     remember = _awaited(User.remember)
@@ -130,7 +126,7 @@ class AsyncMemory(_Front[Memory]):
     wrap = _direct(Memory.wrap)
 
     def user(self, id: str | None) -> AsyncUser:
-        return AsyncUser(self.sync.user(id), self._engine)
+        return AsyncUser(self.sync.user(id))
 
     def namespace(self, name: str) -> Self:
         view = copy.copy(self)

@@ -3,23 +3,25 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
-from backstory import formats, limits, turn
+from backstory import formats, limits
+from backstory.engine import Binding, Handle
 from backstory.errors import BackstoryError, InvalidInput
 from backstory.formats.base import Reply
 from backstory.formats.reading import Content, Reading
 from backstory.records import Entry, Json, Recall
-from backstory.turn.scope import Origin, Scope
+from backstory.turn import Origin
 
 Messages = str | Any | Sequence[Any]
 
 
-class Turn:
+class Turn(Handle):
     """One round trip. Nothing is stored unless `finish` is called."""
 
-    def __init__(self, scope: Scope, messages: Messages, format: str, request: Json | None, origin: Origin) -> None:
-        wire = formats.named(format)
+    def __init__(self, binding: Binding, messages: Messages, format: str, request: Json | None, origin: Origin) -> None:
+        super().__init__(binding)
+        wire = self._wire = formats.named(format)
         body = wire.with_messages(request or {}, limits.plain_json(listed(messages, "user")))
-        self._turn = turn.begin(scope, wire, body, origin)
+        self._trip = binding.begin(wire, body, origin)
         self._finished = False
         self.messages: list[Json] = self._prompt()
 
@@ -32,11 +34,11 @@ class Turn:
     @property
     def recall(self) -> Recall:
         """What was recalled into this turn."""
-        return self._turn.found.public()
+        return self._trip.recollection.public()
 
     def recover(self, error: BaseException) -> bool:
         """Return True if `messages` has been changed so that calling the model again may cure its error."""
-        if changed := self._turn.recover(str(error)):
+        if changed := self._trip.recover(str(error)):
             self.messages = self._prompt()
         return changed
 
@@ -44,7 +46,7 @@ class Turn:
         """Store the new messages and the reply: a string, a message or a list of messages."""
         if self._finished:
             raise InvalidInput("This turn is over: call finish once, inside its `with` block.")
-        wire = self._turn.wire
+        wire = self._wire
         given = (
             wire.write(Reading("assistant", Content(reply))) if isinstance(reply, str) else listed(reply, "assistant")
         )
@@ -52,9 +54,9 @@ class Turn:
             messages = [limits.checked_json(message, "reply") for message in given]
             for message in messages:
                 wire.read(message)
-            if not self._turn.origin.framework:  # a framework's messages hold fields of its own
+            if not self._trip.request.origin.framework:  # a framework's messages hold fields of its own
                 messages = list(map(wire.as_message, messages))
-            entries = self._turn.finish(Reply(messages, prompt_tokens, interrupted=interrupted))
+            entries = self._trip.finish(Reply(messages, prompt_tokens, interrupted=interrupted)).entries()
         except BackstoryError as error:
             error.reply = reply
             raise
@@ -62,7 +64,7 @@ class Turn:
         return entries
 
     def _prompt(self) -> list[Json]:
-        prompt: list[Json] = limits.copy_of(self._turn.wire.messages(self._turn.request))
+        prompt: list[Json] = limits.copy_of(self._wire.messages(self._trip.outgoing))
         return prompt
 
 

@@ -5,26 +5,22 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from functools import partial
 from typing import Any, Literal, Self
 
 from backstory import clients, limits
 from backstory.compaction.summarizers import SummarizeFunction
+from backstory.engine import Binding, Engine, Handle, Settings, binding_of, health
 from backstory.errors import InvalidInput
 from backstory.events import Event, Events
-from backstory.ledger import erasure
-from backstory.ledger.shelf import Namespace, Shelf
-from backstory.recall.analyzer import Analyzer
-from backstory.recall.language import check_language
+from backstory.ledger.erasure import operations as erasure
+from backstory.ledger.namespace import Namespace
+from backstory.ledger.shelf import Shelf
 from backstory.records import Erased, Health
 from backstory.stores import Store, open_store
-from backstory.turn import upkeep
-from backstory.turn.engine import Engine, Settings
-from backstory.turn.scope import Scope
 from backstory.user import User
 
 
-class Memory:
+class Memory(Handle):
     """Keeps conversations and notes in a store. Make one and share it: it is safe across threads and forks."""
 
     def __init__(
@@ -40,25 +36,20 @@ class Memory:
         embedder: Any = "default",
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
-        if not (summarize is None or summarize is False or callable(summarize)):
-            limits.checked_text(summarize, "summariser (a model's name, a function, False or None)")
-        for name, function in ("summarize", summarize), ("on_event", on_event):
-            limits.check_not_async(function, name)
+        limits.check_not_async(on_event, "on_event")
         if not (on_event is None or callable(on_event)):
             raise InvalidInput(f"`on_event` must be a function, not {type(on_event).__name__}.")
-        if not isinstance(recall_timeout, int | float) or not 0 < recall_timeout <= 3600:
-            raise InvalidInput(f"`recall_timeout` must be seconds, above 0 and up to 3600, not {recall_timeout!r}.")
-        check_language(language)
         settings = Settings(
-            limits.checked_count(context_tokens, "context_tokens", 1),
-            summarize,
-            limits.checked_count(recall_tokens, "recall_tokens"),
-            recall_timeout,
-            language,
-            partial(Analyzer, language, embedder) if recall else None,
+            context_tokens=context_tokens,
+            summarize=summarize,
+            recall=recall,
+            recall_tokens=recall_tokens,
+            recall_timeout=recall_timeout,
+            language=language,
+            embedder=embedder,
         )
         self._engine = Engine(open_store(store), settings, Events(on_event))
-        self._namespace = Namespace(self._engine.store, self._engine.watch)
+        super().__init__(Binding.root(self._engine))
 
     def __enter__(self) -> Self:
         return self
@@ -83,14 +74,14 @@ class Memory:
         `save=False` reads and recalls but writes nothing. `after` continues from that seq, 0 for the start.
         `speaker` names who is talking. `also` lists other Users to recall from, read-only.
         """
-        scope = self._scope(user, conversation).with_options(
+        binding = self._binding.to(user, conversation).with_options(
             save=save, after=after, speaker=speaker, also=map(self._shelf_of, also), context_tokens=context_tokens
         )
-        return clients.wrap(client, scope)
+        return clients.wrap(client, binding)
 
     def user(self, id: str | None) -> User:
         """Return a user's handle. None is the anonymous caller."""
-        return User(self._scope(id, None))
+        return User(self._binding.to(id))
 
     def users(self) -> list[str]:
         """Return the ids of this namespace's users, sorted."""
@@ -98,8 +89,8 @@ class Memory:
 
     def namespace(self, name: str) -> Self:
         """Return a view of the same store with its own users and conversation ids."""
-        view, own = copy.copy(self), self._namespace
-        view._namespace = Namespace(own.store, own.watcher, (*own.path, limits.checked_text(name, "namespace")))
+        view = copy.copy(self)
+        Handle.__init__(view, self._binding.in_namespace(name))
         return view
 
     def sweep(self, idle: timedelta | None = None) -> Erased:
@@ -115,11 +106,11 @@ class Memory:
 
     def reindex(self, user: str | None = None, *, progress: Callable[[float], object] | None = None) -> int:
         """Fetch the encoder and make the missing vectors now, for one user or all. Return how many texts got theirs."""
-        return upkeep.reindex(self._engine, self._shelves(user), progress)
+        return health.reindex(self._engine, self._shelves(user), progress)
 
     def health(self) -> Health:
         """Check that the store can be read and written, and report on this namespace's recall. It reads every entry."""
-        return upkeep.health(self._engine, self._shelves(None))
+        return health.report(self._engine, self._shelves(None))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for indexing and summaries, and tell whether they ended in time."""
@@ -129,14 +120,9 @@ class Memory:
         """Wait briefly for background work, then release threads and connections, those of every namespace."""
         self._engine.close()
 
-    def _scope(self, user: str | None, conversation: str | None) -> Scope:
-        return Scope(
-            self._engine,
-            self._namespace,
-            limits.optional_text(user, "user id"),
-            limits.optional_text(conversation, "conversation id"),
-            self._engine.settings.context_tokens,
-        )
+    @property
+    def _namespace(self) -> Namespace:
+        return self._binding.scope.namespace
 
     def _shelves(self, user: str | None) -> list[Shelf]:
         named = self.users() if user is None else [limits.checked_text(user, "user id")]
@@ -144,6 +130,7 @@ class Memory:
 
     def _shelf_of(self, other: Any) -> Shelf:
         user = getattr(other, "sync", other)
-        if not isinstance(user, User) or user._shelf is None or user._engine is not self._engine:
+        binding = binding_of(user) if isinstance(user, User) else None
+        if binding is None or binding.engine is not self._engine or (shelf := binding.scope.shelf) is None:
             raise InvalidInput(f"`also` takes named Users of this Memory, such as memory.user('team'), not {other!r}.")
-        return user._shelf
+        return shelf

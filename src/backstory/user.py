@@ -7,32 +7,35 @@ from datetime import datetime
 
 from backstory import limits
 from backstory.conversation import Conversation
+from backstory.engine import Binding, Handle
 from backstory.errors import AccessDenied, InvalidInput, StoreError
-from backstory.ledger import erasure, keys, listing, notes
+from backstory.ledger import ids, notes
+from backstory.ledger.conversations import listing
+from backstory.ledger.erasure import operations as erasure
 from backstory.ledger.rows import NoteRow
 from backstory.ledger.shelf import Shelf
 from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
-from backstory.recall.service import Allowance, Place, Shown
-from backstory.recall.source import Query
+from backstory.recall.values import Query, ShelfAt, Shown
 from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
 from backstory.surrogates import whole
-from backstory.turn.scope import Origin, Scope
+from backstory.turn import Origin
+from backstory.turn.recall import full_allowance
 
 
-class User:
+class User(Handle):
     """Made by `memory.user(id)`. The anonymous caller, whose id is None, has conversations and nothing across them."""
 
-    def __init__(self, scope: Scope) -> None:
-        self.id = scope.user
-        self._scope, self._engine = scope, scope.engine
-        self._shelf = None if scope.user is None else scope.namespace.shelf(scope.user)
+    def __init__(self, binding: Binding) -> None:
+        super().__init__(binding)
+        self.id, self._engine = binding.scope.user, binding.engine
+        self._namespace, self._shelf = binding.scope.namespace, binding.scope.shelf
 
     def __repr__(self) -> str:
         return f"User({self.id!r})"
 
     def conversation(self, id: str) -> Conversation:
-        return Conversation(self._scope, id)
+        return Conversation(self._binding, id)
 
     def conversations(
         self, *, limit: int = 50, before: ConversationInfo | str | datetime | None = None
@@ -55,7 +58,7 @@ class User:
         """Keep a note. It supersedes an older one with the same `key`; a `pinned` one is in every prompt."""
         shelf, key, when = self._own("keep notes"), limits.optional_text(key, "key"), limits.optional_time(at, "at")
         row = NoteRow(
-            notes.new_id(key),
+            ids.new_note_id(key),
             limits.checked_text(text, "note", limits.NOTE_CHARACTERS),
             time.time() if when is None else when,
             limits.checked_tags(tags),
@@ -69,7 +72,7 @@ class User:
 
     def notes(self) -> list[Note]:
         """Return the notes that are neither superseded nor expired, oldest first."""
-        return [row.note() for row in notes.live(list(self._shelf.scan(keys.under("note/"))))] if self._shelf else []
+        return [row.note() for row in notes.current(self._shelf)] if self._shelf else []
 
     def search(
         self,
@@ -93,13 +96,12 @@ class User:
         if self._shelf is None or engine.recaller is None:
             return Recall("", [], "skipped")
         try:
-            snapshot = self._shelf.read(spans=[notes.PINNED])
+            pinned, version = notes.pinned(self._shelf)
         except StoreError as error:
             engine.events.degraded("recall", error, self.id)
             return Recall("", [], "failed")
-        budget = Allowance(self._scope.recall_tokens)
-        places = [Place(self._shelf, snapshot.version)]
-        return engine.recaller.recall(places, asked, budget, notes.live(snapshot.spans[0]), Shown(set())).public()
+        allowance = full_allowance(engine.services, self._binding.scope)
+        return engine.recaller.recall([ShelfAt(self._shelf, version)], asked, allowance, pinned, Shown(set())).public()
 
     def turn(
         self,
@@ -112,14 +114,14 @@ class User:
     ) -> Turn:
         """Begin a turn in which your application owns the history: `messages` only gains recall."""
         self._own("take a turn outside a conversation")
-        return Turn(self._scope.with_options(save=save, speaker=speaker), messages, format, request, Origin())
+        return Turn(self._binding.with_options(save=save, speaker=speaker), messages, format, request, Origin())
 
     def forget(self, id: str) -> Erased:
         """Erase the entry or note with this id. The result is false if there was none."""
-        if entry := keys.parse_entry_id(limits.checked_text(id, "id")):
-            chat = self._scope.namespace.chat_at(self.id, entry[0])
-            return self._engine.after_erasing([(chat.shelf, erasure.forget_entry(chat, entry[1]))])
-        if self._shelf and keys.is_note_id(id):
+        if entry := ids.parse_entry_id(limits.checked_text(id, "id")):
+            log = self._namespace.log_at(self.id, entry[0])
+            return self._engine.after_erasing([(log.shelf, erasure.forget_entry(log, entry[1]))])
+        if self._shelf and ids.is_note_id(id):
             return self._engine.after_erasing([(self._shelf, erasure.forget_note(self._shelf, id))])
         return Erased()
 
@@ -150,7 +152,7 @@ class User:
         from backstory.transfer.importer import Importer
 
         shelf, file = self._own("import"), limits.checked_path(path)
-        importer = Importer(self._scope.namespace, self.id or "", restore_erased)
+        importer = Importer(self._namespace, self.id or "", restore_erased)
         try:
             return importer.run(file, progress or (lambda _: None))
         finally:

@@ -9,7 +9,7 @@ from apps import filler, user
 from backstory import BackstoryError, Memory
 
 # As on a busy machine, where a batch of vectors outlasts the wait at exit.
-IMPATIENT = "import backstory.turn.engine as engine; engine._EXIT_SECONDS = 0; import backstory.__main__"
+IMPATIENT = "from backstory.engine import lifecycle; lifecycle._EXIT_SECONDS = 0; import backstory.__main__"
 
 
 def test_a_search_with_a_backlog_does_not_abort():

@@ -227,7 +227,8 @@ def test_a_summary_stays_data(wrapped):
     ],
 )
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
-def test_a_providers_compaction_block_acts_as_a_digest(wrapped, fake, block):
+def test_a_providers_compaction_block_acts_as_a_digest(wrapped, open_memory, fake, block):
+    wrapped = wrapped.but(memory=open_memory(embedder=None))  # by meaning, what it replaced would be recalled
     wrapped.say("long ago")
     fake.script(Reply("Carrying on.", native=[block]))
     wrapped.say("more")

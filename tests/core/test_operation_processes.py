@@ -8,8 +8,6 @@ import sys
 import pytest
 from apps import texts
 
-from backstory import Memory
-
 PRELUDE = """
 import multiprocessing, os, sys, threading, time, warnings
 from backstory import Memory
@@ -40,19 +38,9 @@ def run(script, url, **environment):
     return done
 
 
-@pytest.fixture(scope="module")
-def encoder():
-    """The default encoder is on disk, so that no test here downloads it in a hurry."""
-    with Memory("memory://") as memory:
-        memory.user("alex").remember("Anything")
-        memory.flush()
-        if not memory.health().encoder_ready:
-            pytest.skip("The default encoder is not on this machine and could not be downloaded.")
-
-
 def test_eight_processes_open_a_new_store_at_once_and_share_a_conversation(open_memory, durable_url):
     script = """
-import backstory.recall.search
+import backstory.recall.rank.search
 
 def write(start, writer):
     start.wait()
@@ -183,9 +171,9 @@ chat.append([{"role": "user", "content": f"Day {n} was long, " + "and I walked o
 )
 def test_exit_does_not_abort_an_encoder_that_outlasts_the_wait(tmp_path, doing):
     script = f"""
-from backstory.turn import engine
+from backstory.engine import lifecycle
 
-engine._EXIT_SECONDS = 0.001  # as on a very slow machine
+lifecycle._EXIT_SECONDS = 0.001  # as on a very slow machine
 memory = Memory(url)
 memory.user("alex").conversation("c").append([dict(role="user", content=f"I walked {{n}} miles") for n in range(2000)])
 while not {doing}:

@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from apps import App, Wrapped, assistant, broken_prefixes, filler, is_summary, prompt_of, texts, user
+from apps import FORMATS, App, Wrapped, assistant, broken_prefixes, filler, is_summary, prompt_of, texts, user
+from proxied import ROUTES
 
 from backstory import InvalidInput
 from backstory.testing import Call, Reply
@@ -97,10 +98,12 @@ def test_the_estimate_corrects_itself_from_reported_usage(memory):
     assert 70_000 < max(sizes) < 100_000
 
 
-@pytest.mark.parametrize("style", ["openai", "anthropic", "bedrock", "gemini", "vllm", "llama.cpp"])
 @pytest.mark.parametrize("streamed", [False, True])
-def test_an_overflow_teaches_the_limit_and_is_retried_once(app, fake, style, streamed):
-    fake.context_tokens, fake.overflow = 2048, style
+def test_an_overflow_teaches_the_limit_and_is_retried_once(app, fake, streamed):
+    # Each wording meets every format and every route, and comes both streamed and not.
+    styles = ["openai", "anthropic", "bedrock", "gemini", "vllm", "llama.cpp"]
+    format, route = FORMATS.index(app.format), ROUTES.index(type(app.route))
+    fake.context_tokens, fake.overflow = 2048, styles[(format + route) % 3 + 3 * ((format + streamed) % 2)]
     fake.respond = lambda request: "So far." if is_summary(request) else "Go on."
     for n in range(14):
         if streamed:

@@ -4,7 +4,6 @@ from itertools import count
 import pytest
 
 from backstory import Memory
-from backstory.recall.analyzer import Analyzer
 
 
 class Person:
@@ -36,12 +35,6 @@ class Person:
 
     def recall(self, message):
         return self.user.recall(message, now=self.now)
-
-
-@pytest.fixture(scope="session")
-def encoder():
-    """The default encoder is on disk, so that no test depends on how long its download takes."""
-    Analyzer().load(download=True)
 
 
 @pytest.fixture

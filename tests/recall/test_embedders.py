@@ -11,8 +11,8 @@ import pytest
 from huggingface_hub import scan_cache_dir
 
 from backstory import InvalidInput, Memory
+from backstory.recall.embed.encoder import DEFAULT, Encoder
 from backstory.recall.embedders import OpenAIEmbedder
-from backstory.recall.encoder import DEFAULT, Encoder
 
 TEXTS = ["The zorp is parked outside.", "A blick sleeps on the sofa.", "Taxes are due.", "It rained.", "Tea is ready."]
 

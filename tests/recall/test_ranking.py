@@ -85,6 +85,7 @@ def test_a_question_beside_pasted_logs_drives_the_search(alex, question_first):
 def test_any_text_is_a_query(alex, query):
     alex.says(*FACTS[:2], f"odd {query} text")
     assert all(0 <= hit.score <= 1 for hit in alex.search(query))
+    assert alex.found(f"odd {query}")[0] == f"odd {query} text"
     assert alex.recall(query).status != "failed"
 
 
@@ -198,6 +199,7 @@ def test_copies_of_one_text_do_not_hide_another(alex):
 def test_limits_agree_and_scores_fall(alex, chatter):
     alex.chat(*chatter)
     few, many, most = (alex.search("old bridges and canals", limit=limit) for limit in (3, 50, 500))
+    assert len(many) > len(few) == 3
     assert few == many[:3]
     assert [hit.score for hit in most] == sorted((hit.score for hit in most), reverse=True)
     assert len({hit.id for hit in most}) == len(most) >= len(many)
@@ -215,5 +217,5 @@ def test_an_index_built_step_by_step_ranks_like_one_loaded_cold(person, embedder
     warm.memory.flush()
     cold = person(tmp_path / "memory.db", embedder=embedder)
     for query in ("Who studies comets?", "old clocks yesterday", "Suggest a snack"):
-        assert warm.search(query, limit=50) == cold.search(query, limit=50)
+        assert warm.search(query, limit=50) == cold.search(query, limit=50) != []
         assert warm.recall(query) == cold.recall(query)

@@ -9,6 +9,7 @@ import pytest
 from apps import App, filler, is_summary, texts
 
 from backstory import InvalidInput, Memory, StoreError
+from backstory.engine import binding_of
 from backstory.server.keys import Keys
 
 REFUSED = (openai.PermissionDeniedError, anthropic.PermissionDeniedError)
@@ -100,7 +101,7 @@ def test_a_locked_server_stays_locked_while_the_store_is_down(memory, keys, http
 
     keys.create(name="shop")
     assert http.get("/v1/models").status_code == 401
-    monkeypatch.setattr(memory._engine.store, "read", down)
+    monkeypatch.setattr(binding_of(memory).engine.store, "read", down)
     assert http.get("/v1/models").status_code == 503
 
 

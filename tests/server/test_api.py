@@ -7,6 +7,7 @@ import pytest
 from apps import App, Wrapped, assistant, eventually, filler, text_of, user
 
 from backstory import Memory
+from backstory.engine import binding_of
 from backstory.testing import Call, Reply
 
 HERE = {"user": "alex", "conversation": "c"}
@@ -137,7 +138,7 @@ def test_a_crash_is_logged_without_its_message(http, memory, monkeypatch, caplog
     def crash(*_, **__):
         raise KeyError("my private words".upper())
 
-    monkeypatch.setattr(memory._engine.store, "shelves", crash)
+    monkeypatch.setattr(binding_of(memory).engine.store, "shelves", crash)
     response = http.get("/api/users")
     assert (response.status_code, response.json()["error"]["code"]) == (500, "internal_error")
     eventually(lambda: "KeyError" in caplog.text)

@@ -13,6 +13,7 @@ from apps import App, eventually, text_delta, texts, user
 from proxied import serving
 
 from backstory import InvalidInput, StoreError
+from backstory.engine import binding_of
 from backstory.server.app import Server
 from backstory.server.reading import BODY_BYTES
 from backstory.server.upstream import Upstream
@@ -34,7 +35,7 @@ def fail_commits(memory, monkeypatch):
     def full(*_):
         raise StoreError("The disk under /secret/path is full.")
 
-    monkeypatch.setattr(memory._engine.store, "commit", full)
+    monkeypatch.setattr(binding_of(memory).engine.store, "commit", full)
 
 
 def test_unknown_fields_and_headers_cross_in_both_directions(app, fake):
@@ -186,7 +187,7 @@ def test_a_store_outage_stops_history_but_not_a_turn_with_only_a_user(app, fake,
         raise StoreError("down")
 
     app.say("before")
-    monkeypatch.setattr(app.memory._engine.store, "read", down)
+    monkeypatch.setattr(binding_of(app.memory).engine.store, "read", down)
     with pytest.raises(STATUS_ERRORS) as raised:
         app.say("hello")
     assert (raised.value.status_code, len(fake.requests), http.get("/health").status_code) == (503, 1, 503)

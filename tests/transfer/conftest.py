@@ -3,8 +3,8 @@ import pytest
 
 @pytest.fixture
 def open_memory(open_memory):
-    """Here each Memory has a store of its own, unless it is given one."""
-    return lambda store="memory://", **settings: open_memory(store, **settings)
+    """Each Memory has a store of its own unless it is given one, and searches by keywords, so that hits are exact."""
+    return lambda store="memory://", **settings: open_memory(store, embedder=None, **settings)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from backstory.errors import BackstoryError
 if TYPE_CHECKING:
     import backstory
     from backstory.cli.model import Model
-    from backstory.turn.scope import Scope
+    from backstory.engine import Binding
 
 _NO_MODEL = (
     "No model is set, so nothing will answer: what you say is stored, and what it would recall is shown.\n"
@@ -51,6 +51,7 @@ def chat(
     Ctrl-C stops a reply and keeps the text so far. Ctrl-D ends the chat.
     """
     from backstory.cli.model import choose
+    from backstory.engine import binding_of
 
     conversation = time.strftime(f"chat-%Y%m%d-%H%M-{os.urandom(3).hex()}") if conversation is None else conversation
     with ExitStack() as stack:
@@ -58,12 +59,12 @@ def chat(
             stack.callback(chosen.close)
         settings = {"context_tokens": context_tokens, "recall_timeout": _RECALL_SECONDS, "on_event": _show_event}
         memory = stack.enter_context(open_memory(store, namespace, language=language, embedder=embedder, **settings))
-        scope, owner = memory._scope(user, conversation), memory.user(user)
+        binding, owner = binding_of(memory).to(user, conversation), memory.user(user)
         owner.conversation(conversation).entries(limit=1)  # another's id or a bad store fails before anything is typed
-        memory._engine.index(scope.namespace.shelf(user))
+        binding.engine.index(binding.scope.log.shelf)
         tell(f"Talking to {chosen.name} at {chosen.host}." if chosen else _NO_MODEL)
         tell(f"Conversation {conversation} of the user {user!r}." + " Ctrl-D ends it." * sys.stdin.isatty())
-        _converse(partial(_answer, chosen, scope, system) if chosen else partial(_store, owner, conversation))
+        _converse(partial(_answer, chosen, binding, system) if chosen else partial(_store, owner, conversation))
         finish_indexing(memory)
 
 
@@ -92,10 +93,10 @@ def _typed() -> Iterator[str]:
     print()
 
 
-def _answer(model: "Model", scope: "Scope", system: str | None, text: str) -> None:
+def _answer(model: "Model", binding: "Binding", system: str | None, text: str) -> None:
     shown = False
     try:
-        with closing(model.reply(scope, text, system)) as pieces:
+        with closing(model.reply(binding, text, system)) as pieces:
             for piece in filter(None, pieces):
                 shown = True
                 print(inert(piece), end="", flush=True)

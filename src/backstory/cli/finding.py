@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstory.cli.options import DEFAULT_USER, AsJson, Embedder, Language, Namespace, Store, User, instant, open_memory
+from backstory.cli.options import (
+    DEFAULT_USER,
+    AsJson,
+    Embedder,
+    Language,
+    Namespace,
+    Store,
+    User,
+    head_of,
+    instant,
+    open_memory,
+)
 from backstory.cli.terminal import indented, inert, local, one_line, say, say_json, styled, tell
 from backstory.errors import InvalidInput
 
@@ -31,6 +42,8 @@ def search(
     embedder: Embedder = "default",
 ) -> None:
     """Search messages and notes, best first."""
+    from backstory.engine import binding_of
+
     text = " ".join(query)
     with open_memory(store, namespace, language=language, embedder=embedder) as memory:
         owner = memory.user(user)
@@ -40,11 +53,11 @@ def search(
         elif not hits:
             _tell_empty(memory, user, "Nothing was found.")
         for hit in () if as_json else hits:
-            place = "note" if hit.conversation is None else _name(owner, hit.conversation)
-            heading = "  ".join(one_line(part, 100) for part in (local(hit.at), place, hit.speaker) if part)
+            where = "note" if hit.conversation is None else _name(owner, hit.conversation)
+            heading = "  ".join(one_line(part, 100) for part in (local(hit.at), where, hit.speaker) if part)
             print(styled(heading, bold=True), styled(f" {hit.id}", dim=True))
             print("".join(_highlighted(indented(hit.text), text, language)), end="\n\n", flush=True)
-        memory._engine.close(patience=0.2)  # vectors that are missing can wait for `reindex`
+        binding_of(memory).engine.close(patience=0.2)  # vectors that are missing can wait for `reindex`
 
 
 def list_(
@@ -91,14 +104,15 @@ def show(
     namespace: Namespace = None,
 ) -> None:
     """Print a conversation."""
+    from backstory.engine import binding_of
     from backstory.formats import FORMATS
-    from backstory.ledger.keys import parse_entry_id
+    from backstory.ledger.ids import parse_entry_id
 
     with open_memory(store, namespace, recall=False) as memory:
         owner = memory.user(user)
-        head = owner.conversation(conversation)._chat.read()[0].head
+        head = head_of(owner, conversation)
         if not head.id and (of_entry := parse_entry_id(conversation)):
-            head = memory._namespace.chat_at(user, of_entry[0]).read()[0].head
+            head = binding_of(memory).scope.namespace.log_at(user, of_entry[0]).view().head
         if not head.id:
             raise InvalidInput(f"The user {user!r} has no conversation {conversation!r}. See `backstory list`.")
         entries = owner.conversation(head.id).entries(limit=limit)
@@ -117,8 +131,8 @@ def show(
 
 def _highlighted(text: str, query: str, language: str) -> Iterator[str]:
     """Yield the text in pieces, with the words that share a search term with the query in colour."""
-    from backstory.recall.language import primary
-    from backstory.recall.words import Words
+    from backstory.recall.text.language import primary
+    from backstory.recall.text.words import Words
 
     words = Words(primary(language))
     wanted = words.ids(query)
@@ -127,7 +141,7 @@ def _highlighted(text: str, query: str, language: str) -> Iterator[str]:
 
 
 def _name(owner: "backstory.User", conversation: str) -> str:
-    return owner.conversation(conversation)._chat.read()[0].head.title or conversation
+    return head_of(owner, conversation).title or conversation
 
 
 def _last(owner: "backstory.User", conversation: str) -> str:

@@ -15,6 +15,7 @@ from backstory.cli.options import (
     Yes,
     duration,
     finish_indexing,
+    head_of,
     instant,
     open_memory,
 )
@@ -51,13 +52,14 @@ def forget(
     namespace: Namespace = None,
 ) -> None:
     """Erase one message or note."""
-    from backstory.ledger.rows import Quote, moment
-    from backstory.recall import feed
+    from backstory.engine import binding_of
+    from backstory.ledger import sources
+    from backstory.ledger.rows import moment
 
     with open_memory(store, namespace, recall=False) as memory:
         owner = memory.user(user)
-        match = next(iter(feed.resolve(owner._own("forget"), (), [Quote(id, 0, 0, 0)]).values()), None)
-        said = f"{local(moment(match.source.at))}  {one_line(match.source.text, 200)}\n" if match else ""
+        source = sources.look_up(binding_of(memory).scope.namespace.shelf(user), id)
+        said = f"{local(moment(source.at))}  {one_line(source.text, 200)}\n" if source else ""
         confirm(f"{said}Erase {id} for good?", yes)
         if not (erased := owner.forget(id)):
             raise InvalidInput(f"The user {user!r} has no message or note with the id {id!r}.")
@@ -80,7 +82,7 @@ def erase(
         owner = memory.user(user)
         if conversation is not None:
             chat = owner.conversation(conversation)
-            if not (head := chat._chat.read()[0].head).id:
+            if not (head := head_of(owner, conversation)).id:
                 raise InvalidInput(f"The user {user!r} has no conversation {conversation!r}.")
             confirm(f"Erase the conversation {one_line(head.title or conversation, 80)!r} for good?", yes)
             _report(chat.erase())

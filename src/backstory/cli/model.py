@@ -8,13 +8,13 @@ from typing import Any
 
 import httpx2
 
-from backstory.clients.exchange import begin, exchange
+from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, finish
 from backstory.clients.relay import Answer
+from backstory.engine import Binding
 from backstory.errors import BackstoryError, InvalidInput
 from backstory.formats import FORMATS, sse
 from backstory.records import FormatName, Json
-from backstory.turn.scope import Scope
 
 _OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_MODEL, _ANTHROPIC_MODEL = "gpt-6-luna", "claude-haiku-5-5"
@@ -48,15 +48,15 @@ class Model:
     def close(self) -> None:
         self._http.close()
 
-    def reply(self, scope: Scope, text: str, system: str | None) -> Generator[str, None, None]:
+    def reply(self, binding: Binding, text: str, system: str | None) -> Generator[str, None, None]:
         """Take a turn, and yield the answer as it comes. Closing the iterator stores the text so far."""
         body = self._wire.streamed(self._wire.ask(self.name, system, text))
         if self._reply_tokens:
-            body = self._wire.capped(body, min(self._reply_tokens, scope.context_tokens // 4 + 1), {})
+            body = self._wire.capped(body, min(self._reply_tokens, binding.scope.context_tokens // 4 + 1), {})
         io, fold = Blocking(), self._wire.fold()
         with self._reaching():
-            turn = finish(begin(scope, self._wire, body, {}, str(self._http.base_url), self._post, io))
-            with closing(finish(exchange(turn, self._send, io)).response) as response:
+            trip = finish(begin(binding, self._wire, body, {}, str(self._http.base_url), self._post, io))
+            with closing(finish(drive(binding.engine, trip, self._send, io)).response) as response:
                 self._check(response)
                 for data in filter(None, map(sse.data_of, response.iter_bytes())):
                     try:

@@ -73,8 +73,8 @@ def export(
     """Write all that a user has to a file."""
     confirm(f"Replace {path}?", yes or not (path.is_file() and path.stat().st_size))
     with open_memory(store, namespace, recall=False) as memory:
-        held = memory.user(user).export(path)
-    say(f"Wrote {_amount(held)} of the user {user!r} to {path}.")
+        written = memory.user(user).export(path)
+    say(f"Wrote {_amount(written)} of the user {user!r} to {path}.")
 
 
 def _make_vectors(memory: "Memory", user: str) -> None:

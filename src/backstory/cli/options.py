@@ -10,7 +10,9 @@ import typer
 from backstory.cli.terminal import tell
 
 if TYPE_CHECKING:
+    import backstory
     from backstory import Memory
+    from backstory.ledger.rows import Head
 
 DEFAULT_USER = "me"
 
@@ -56,16 +58,25 @@ def open_memory(store: str | None, namespace: str | None, **settings: Any) -> "M
 
 def finish_indexing(memory: "Memory") -> None:
     """Let a first run's download of the encoder end, so that the next run finds by meaning what this one stored."""
-    recaller, deadline = memory._engine.recaller, time.monotonic() + _DOWNLOAD_SECONDS
-    if recaller is None or memory.flush(2) or recaller.indexer.analyzer.ready:
+    from backstory.engine import binding_of
+
+    engine, deadline = binding_of(memory).engine, time.monotonic() + _DOWNLOAD_SECONDS
+    if memory.flush(2) or not engine.awaits_encoder():
         return
     tell("Fetching the encoder for search by meaning, this once. Ctrl-C leaves that to the next run.")
     try:
-        while not (memory.flush(0.1) or recaller.indexer.analyzer.ready):
+        while not memory.flush(0.1) and engine.awaits_encoder():
             if time.monotonic() > deadline:
                 raise TimeoutError
     except (KeyboardInterrupt, TimeoutError):
-        memory._engine.close(patience=0)
+        engine.close(patience=0)
+
+
+def head_of(owner: "backstory.User", conversation: str) -> "Head":
+    """Return what the store knows of a conversation. Its id is empty if there is none."""
+    from backstory.engine import binding_of
+
+    return binding_of(owner.conversation(conversation)).scope.log.view().head
 
 
 def duration(text: str) -> timedelta:

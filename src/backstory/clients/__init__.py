@@ -3,15 +3,15 @@
 import sys
 from typing import Any, TypeVar
 
+from backstory.engine import Binding
 from backstory.errors import InvalidInput
-from backstory.turn.scope import Scope
 
 Client = TypeVar("Client")
 
 _PLAIN = "_backstory_plain"
 
 
-def wrap(client: Client, scope: Scope) -> Client:
+def wrap(client: Client, binding: Binding) -> Client:
     """Return a copy of the client, of the same class and on the same connections, whose calls are turns."""
     plain: Any = getattr(client, _PLAIN, client)
     if _is_from("openai", plain):
@@ -24,9 +24,9 @@ def wrap(client: Client, scope: Scope) -> Client:
             f"wrap takes a client of the openai or anthropic SDK, not {kind}. "
             "For any other way to call a model, use `with conversation.turn(messages)`."
         )
-    wrapped: Any = plain.copy() if scope.passes_through else attach(plain, scope)
+    wrapped: Any = plain.copy() if binding.scope.passes_through else attach(plain, binding)
     setattr(wrapped, _PLAIN, plain)
-    wrapped.copy = wrapped.with_options = lambda **options: wrap(plain.copy(**_without_ours(options)), scope)
+    wrapped.copy = wrapped.with_options = lambda **options: wrap(plain.copy(**_without_ours(options)), binding)
     result: Client = wrapped
     return result
 

@@ -8,34 +8,34 @@ import anthropic
 import httpx2
 
 from backstory.clients.encoding import Body, encode_quickly
-from backstory.clients.exchange import begin, exchange
+from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
+from backstory.engine import Binding
 from backstory.formats import FORMATS
 from backstory.records import Json
-from backstory.turn.base import Turn
-from backstory.turn.scope import Scope
+from backstory.turn import RoundTrip
 
 _WIRE = FORMATS["anthropic"]
 # The turn whose last attempt failed. The SDK's next attempt takes it up, so that the prompt stays the same.
-_unanswered: ContextVar[Turn | None] = ContextVar("backstory_unanswered", default=None)
+_unanswered: ContextVar[RoundTrip | None] = ContextVar("backstory_unanswered", default=None)
 
 
-def attach(plain: Any, scope: Scope) -> Any:
-    client = plain.copy(middleware=[_Remember(plain, scope), *plain.middleware])
+def attach(plain: Any, binding: Binding) -> Any:
+    client = plain.copy(middleware=[_Remember(plain, binding), *plain.middleware])
     encode_quickly(client)
     return client
 
 
 class _Remember(anthropic.Middleware):
-    def __init__(self, plain: Any, scope: Scope) -> None:
-        self._plain, self._scope = plain, scope
+    def __init__(self, plain: Any, binding: Binding) -> None:
+        self._plain, self._binding = plain, binding
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         return finish(self._handle(request, call_next, Blocking()))
 
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
-        return await self._handle(request, call_next, OnLoop(self._scope.engine.workers))
+        return await self._handle(request, call_next, OnLoop(self._binding.workers))
 
     async def _handle(self, request: anthropic.APIRequest, call_next: Any, io: Io) -> Any:
         body, plain = request.json, self._plain
@@ -54,11 +54,11 @@ class _Remember(anthropic.Middleware):
             result = await io.call(call_next, sent)
             return Answer(result.http_response, result, result.parse)
 
-        turn = _unanswered.get()
-        if turn is None or turn.body is not body:
-            turn = await begin(self._scope, _WIRE, body, request.headers, str(plain.base_url), post, io)
-        _unanswered.set(turn)
-        answer = await exchange(turn, send, io, request.cast_to)
+        trip = _unanswered.get()
+        if trip is None or trip.request.body is not body:
+            trip = await begin(self._binding, _WIRE, body, request.headers, str(plain.base_url), post, io)
+        _unanswered.set(trip)
+        answer = await drive(self._binding.engine, trip, send, io, request.cast_to)
         if answer.response.is_success:
             _unanswered.set(None)
         return answer.result

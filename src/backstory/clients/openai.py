@@ -11,18 +11,18 @@ from typing import Any
 import openai
 
 from backstory.clients.encoding import Body, encode_quickly
-from backstory.clients.exchange import begin, exchange
+from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
+from backstory.engine import Binding
 from backstory.formats import FORMATS
 from backstory.formats.base import Format
 from backstory.records import Json
-from backstory.turn.scope import Scope
 
 _ROUTES = {FORMATS[name].path: FORMATS[name] for name in ("chat", "responses")}
 
 
-def attach(plain: Any, scope: Scope) -> Any:
+def attach(plain: Any, binding: Binding) -> Any:
     client = plain.copy()
     request, process_response = client.request, client._process_response
     is_async = isinstance(client, openai.AsyncOpenAI)
@@ -31,7 +31,7 @@ def attach(plain: Any, scope: Scope) -> Any:
         wire = _ROUTES.get(options.url.partition("?")[0])
         if wire is None or options.method != "post" or not isinstance(options.json_data, dict):
             return request(cast_to, options, **streaming)
-        turn = _take_turn(plain, scope, wire, options, cast_to, partial(request, cast_to, **streaming), is_async)
+        turn = _take_turn(plain, binding, wire, options, cast_to, partial(request, cast_to, **streaming), is_async)
         return turn if is_async else finish(turn)
 
     def keep_response(*, options: Any, response: Any, **others: Any) -> Any:
@@ -46,9 +46,15 @@ def attach(plain: Any, scope: Scope) -> Any:
 
 
 async def _take_turn(
-    plain: Any, scope: Scope, wire: Format, options: Any, cast_to: Any, request: Callable[[Any], Any], is_async: bool
+    plain: Any,
+    binding: Binding,
+    wire: Format,
+    options: Any,
+    cast_to: Any,
+    request: Callable[[Any], Any],
+    is_async: bool,
 ) -> Any:
-    io: Io = OnLoop(scope.engine.workers) if is_async else Blocking()
+    io: Io = OnLoop(binding.workers) if is_async else Blocking()
     merged = options.json_data | dict(options.extra_json or {})
     body = {name: value for name, value in merged.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
 
@@ -64,8 +70,8 @@ async def _take_turn(
             return Answer(error.response, error)
         return Answer(sent.response, result)
 
-    turn = await begin(scope, wire, body, options.headers or {}, str(plain.base_url), post, io)
-    result = (await exchange(turn, send, io, cast_to)).result
+    trip = await begin(binding, wire, body, options.headers or {}, str(plain.base_url), post, io)
+    result = (await drive(binding.engine, trip, send, io, cast_to)).result
     if isinstance(result, openai.APIStatusError):
         raise result
     return result

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from backstory.clients.io import Io, Response, finish
+from backstory.engine import Engine
 from backstory.errors import BackstoryError
 from backstory.formats import sse
 from backstory.formats.base import json_text
 from backstory.records import Json
-from backstory.turn.base import Turn
+from backstory.turn import RoundTrip
 
 
 class Answer(NamedTuple):
@@ -31,8 +32,11 @@ gc.callbacks.append(lambda phase, _: setattr(_collecting, "now", phase == "start
 
 
 class Relay:
-    def __init__(self, turn: Turn, response: Response, send: Send, io: Io, answer_type: Any) -> None:
-        self._turn, self._response, self._send, self._io = turn, response, send, io
+    def __init__(
+        self, engine: Engine, trip: RoundTrip, response: Response, send: Send, io: Io, answer_type: Any
+    ) -> None:
+        self._engine, self._trip, self._wire = engine, trip, trip.request.wire
+        self._response, self._send, self._io = response, send, io
         self._typed = getattr(answer_type, "model_construct", dict)
         self._unsettled = threading.Lock()
         self._process = os.getpid()
@@ -41,7 +45,7 @@ class Relay:
         twin = object.__new__(type(response))
         vars(twin).update(vars(response))
         self._follow(twin)
-        turn.scope.engine.streams.add(self)
+        engine.abandon_on_close(self)
 
     def take_over(self) -> None:
         """Put this relay under the response's own methods, where every way to read an SDK's stream ends up."""
@@ -76,7 +80,7 @@ class Relay:
 
     def _follow(self, upstream: Response) -> None:
         self._upstream, self._take = upstream, self._io.chunks(upstream)
-        self._fold, self._frames, self._ready = self._turn.wire.fold(), sse.Frames(), deque[bytes]()
+        self._fold, self._frames, self._ready = self._wire.fold(), sse.Frames(), deque[bytes]()
         self._repeating = self._forwarded  # the reader has had the opening events of an earlier try
 
     async def _next(self) -> bytes | None:
@@ -118,9 +122,9 @@ class Relay:
 
     async def _retried(self) -> bool:
         error = ascii(self._fold.error) if isinstance(self._fold.error, str) else json_text(self._fold.error)
-        if self._unsettled.locked() or not await self._io.work(partial(self._turn.recover, error)):
+        if self._unsettled.locked() or not await self._io.work(partial(self._trip.recover, error)):
             return False
-        response = (await self._send(self._turn.request)).response
+        response = (await self._send(self._trip.outgoing)).response
         await self._io.close(self._upstream if response.is_success else response)
         if response.is_success:
             self._follow(response)
@@ -142,23 +146,23 @@ class Relay:
 
     def _abandon_elsewhere(self) -> None:
         """The garbage collector may run while this thread holds the store's locks, so another one commits."""
-        if not self._unsettled.locked() and self._process == os.getpid() and self._turn.scope.engine.is_open():
+        if not self._unsettled.locked() and self._process == os.getpid() and self._engine.is_open():
             threading.Thread(target=self._abandon_and_report, name="backstory-abandon").start()
 
     def _abandon_and_report(self) -> None:
         try:
             self.abandon()
         except BackstoryError as error:
-            scope = self._turn.scope
-            scope.engine.events.degraded("saving", error, scope.user, scope.conversation)
+            scope = self._trip.request.scope
+            self._engine.events.degraded("saving", error, scope.user, scope.conversation)
 
     def _record(self, complete: bool) -> None:
         body = self._fold.body()
-        reply = self._turn.wire.reply(body)
+        reply = self._wire.reply(body)
         if reply is None or (self._fold.error and not self._fold.started):
             return
         try:
-            self._turn.finish(replace(reply, interrupted=not complete))
+            self._trip.finish(replace(reply, interrupted=not complete))
         except BackstoryError as error:
             error.reply = self._typed(**body)
             raise

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from backstory.errors import BackstoryError
 from backstory.formats.base import Format
 from backstory.records import Json
 
 SummarizeFunction = Callable[[str | None, str], str]
+SummarizeSetting = str | SummarizeFunction | Literal[False] | None
 
 INSTRUCTIONS = (
     "You keep the running summary of a conversation. You get the summary so far and the next part of the "

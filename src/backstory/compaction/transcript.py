@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from backstory import tokens
 from backstory.formats.repair import clip
-from backstory.ledger.log import Line
-from backstory.ledger.rows import Record, moment
-from backstory.ledger.steps import steps_of
+from backstory.ledger.conversations.steps import steps_of
+from backstory.ledger.rows import Line, Record, moment
 
 
 class Piece(NamedTuple):
@@ -20,7 +19,7 @@ def pieces(records: Iterable[Record], most_tokens: int) -> Iterator[Piece]:
     texts: list[str] = []
     size = through = entries = 0
     day = None
-    for step in steps_of(Line(record, record.read()) for record in records if record.live):
+    for step in steps_of(record.line() for record in records if record.live):
         text = "\n".join(filter(None, (_written(line, most_tokens // 4) for line in step)))
         cost = tokens.estimate(text) + 1
         if texts and size + cost > most_tokens:

@@ -29,6 +29,9 @@ class Window(Struct):
     def limit(self, ceiling: int) -> int:
         return min(ceiling, self.learned) if time.monotonic() < self.until else ceiling
 
+    def share(self) -> None:
+        self.shared = True
+
     def learn(self, limit: int) -> None:
         self.learned, self.until = limit, time.monotonic() + _TRUSTED_SECONDS
 

@@ -9,9 +9,10 @@ from typing import Any
 from backstory.aio import AsyncMemory
 from backstory.clients.io import Io
 from backstory.compaction.summarizers import summary_prompt
+from backstory.engine import Binding, binding_of
 from backstory.errors import InvalidInput
 from backstory.memory import Memory
-from backstory.turn.scope import Origin, Scope
+from backstory.turn import Origin
 
 Id = str | Callable[[Any], str | None] | None
 Ask = Callable[[Any, str, str], Any]  # (a model or its name, instructions, text) -> the answer, or an awaitable of it
@@ -24,15 +25,15 @@ def blocking(memory: Memory | AsyncMemory) -> Memory:
     return handle
 
 
-class Scopes:
+class Bindings:
     """A user and a conversation, each fixed or a function of the framework's context for the run."""
 
     def __init__(self, memory: Memory | AsyncMemory, user: Id, conversation: Id) -> None:
-        self._memory, self._ids = blocking(memory), (user, conversation)
-        self._memory._scope(*(None if callable(id) else id for id in self._ids))  # refuses a bad id early
+        self._root, self._ids = binding_of(blocking(memory)), (user, conversation)
+        self._root.to(*(None if callable(id) else id for id in self._ids))  # refuses a bad id early
 
-    def of(self, context: Any) -> Scope:
-        return self._memory._scope(*(id(context) if callable(id) else id for id in self._ids))
+    def of(self, context: Any) -> Binding:
+        return self._root.to(*(id(context) if callable(id) else id for id in self._ids))
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,9 @@ class _FrameworkSummarizer:
         return summary
 
 
-def origin(scope: Scope, framework: str, model: Any, model_name: str, ask: Ask, io: Io) -> Origin:
+def origin(binding: Binding, framework: str, model: Any, model_name: str, ask: Ask, io: Io) -> Origin:
     """Return where a framework's turn comes from. Summaries go to its model, or to the one that the Memory names."""
-    if isinstance(named := scope.engine.settings.summarize, str):
+    if isinstance(named := binding.engine.settings.summarize, str):
         model = model_name = named
     summarizer = None if model is None else _FrameworkSummarizer(model_name, partial(ask, model), io)
     return Origin(endpoint=framework, loop_thread=io.loop_thread, summarizer=summarizer, framework=framework)

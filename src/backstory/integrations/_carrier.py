@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from backstory.engine import Binding
 from backstory.errors import BackstoryError
 from backstory.formats import FORMATS
 from backstory.formats.anthropic.format import blocks
 from backstory.formats.reading import Role
 from backstory.manual_turn import Turn
 from backstory.records import Json
-from backstory.turn.scope import Origin, Scope
+from backstory.turn import Origin
 
 _WIRE = FORMATS["anthropic"]
 
@@ -61,9 +62,9 @@ class Item(Struct, frozen=True):
 class CarriedTurn:
     """A turn in items. Every method may block on the store."""
 
-    def __init__(self, scope: Scope, origin: Origin, items: Sequence[Item], request: Json) -> None:
+    def __init__(self, binding: Binding, origin: Origin, items: Sequence[Item], request: Json) -> None:
         self._framework = origin.framework
-        self._turn = Turn(scope, [packed(item, self._framework) for item in items], "anthropic", request, origin)
+        self._turn = Turn(binding, [packed(item, self._framework) for item in items], "anthropic", request, origin)
         self.recover: Callable[[BaseException], bool] = self._turn.recover
 
     def prompt(self) -> Iterator[Item]:

@@ -77,7 +77,7 @@ def _is_signed(part: ModelResponsePart) -> bool:
 def _request_item(part: ModelRequestPart) -> Item:
     if isinstance(part, UserPromptPart):
         content = [part.content] if isinstance(part.content, str) else part.content
-        # Providers take only a few cache marks, so stored ones must not pile up.
+        # Providers take only a few cache breakpoints, so stored ones must not pile up.
         return Item("user", [_part(each) for each in content if not isinstance(each, CachePoint)])
     if isinstance(part, ToolReturnPart):
         plain = isinstance(part.content, str) and part.outcome == "success" and part.tool_kind is None

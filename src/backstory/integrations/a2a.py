@@ -7,6 +7,7 @@ from functools import partial
 
 from backstory.aio import AsyncMemory, AsyncTurn
 from backstory.compaction.summarizers import FunctionSummarizer, SummarizeFunction
+from backstory.engine import binding_of
 from backstory.errors import AccessDenied, InvalidInput
 from backstory.formats.reading import fingerprint
 from backstory.integrations._attach import blocking
@@ -14,7 +15,7 @@ from backstory.integrations._extras import needs
 from backstory.manual_turn import Turn
 from backstory.memory import Memory
 from backstory.records import Json
-from backstory.turn.scope import Origin
+from backstory.turn import Origin
 
 with needs("a2a"):
     from a2a.helpers import get_data_parts
@@ -51,7 +52,7 @@ class BackstoryExecutor(AgentExecutor):
         request: Json | None = None,
         summarize: SummarizeFunction | None = None,
     ) -> None:
-        self._executor, self._memory, self._request = executor, blocking(memory), request
+        self._executor, self._root, self._request = executor, binding_of(blocking(memory)), request
         self._summarizer = FunctionSummarizer(summarize) if summarize else None
 
     async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
@@ -77,10 +78,10 @@ class BackstoryExecutor(AgentExecutor):
 
     def _begin(self, context: RequestContext) -> AsyncTurn:
         caller, message = context.call_context.user, context.message or Message()
-        scope = self._memory._scope(caller.user_name if caller.is_authenticated else None, context.context_id or "")
+        binding = self._root.to(caller.user_name if caller.is_authenticated else None, context.context_id or "")
         key = fingerprint(message.message_id, length=16) if message.message_id else ""
         source = Origin(idempotency_key=key, summarizer=self._summarizer)
-        return AsyncTurn(partial(Turn, scope, _text(message.parts), "chat", self._request, source), scope.engine)
+        return AsyncTurn(partial(Turn, binding, _text(message.parts), "chat", self._request, source), binding)
 
 
 class _Recorder(EventQueue):

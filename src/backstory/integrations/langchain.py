@@ -9,12 +9,12 @@ from backstory.aio import AsyncMemory
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.compaction.summarizers import Unusable
 from backstory.conversation import Conversation
-from backstory.integrations._attach import Id, Scopes, origin
+from backstory.engine import Binding
+from backstory.integrations._attach import Bindings, Id, origin
 from backstory.integrations._carrier import Attachment, CarriedTurn, Image, Item, Part, ToolCall, packed
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
 from backstory.records import Json
-from backstory.turn.scope import Scope
 
 with needs("langchain"):
     from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
@@ -37,35 +37,35 @@ class BackstoryMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def __init__(self, memory: Memory | AsyncMemory, *, user: Id = None, conversation: Id = None) -> None:
         super().__init__()
-        self._scopes = Scopes(memory, user, conversation)
+        self._bindings = Bindings(memory, user, conversation)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        response: ModelResponse[Any] = finish(_call(self._scopes.of(request.runtime), request, handler, Blocking()))
+        response: ModelResponse[Any] = finish(_call(self._bindings.of(request.runtime), request, handler, Blocking()))
         return response
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        scope = self._scopes.of(request.runtime)
-        response: ModelResponse[Any] = await _call(scope, request, handler, OnLoop(scope.engine.workers))
+        binding = self._bindings.of(request.runtime)
+        response: ModelResponse[Any] = await _call(binding, request, handler, OnLoop(binding.workers))
         return response
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         if results := _last_results(state["messages"]):
-            _append(self._scopes.of(runtime), results)
+            _append(self._bindings.of(runtime), results)
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         if results := _last_results(state["messages"]):
-            scope = self._scopes.of(runtime)
-            await scope.engine.workers.run(partial(_append, scope, results))
+            binding = self._bindings.of(runtime)
+            await binding.workers.run(partial(_append, binding, results))
 
 
-async def _call(scope: Scope, request: ModelRequest[Any], handler: Callable[..., Any], io: Io) -> Any:
-    if scope.passes_through:
+async def _call(binding: Binding, request: ModelRequest[Any], handler: Callable[..., Any], io: Io) -> Any:
+    if binding.scope.passes_through:
         return await io.call(handler, request)
-    turn = await io.work(partial(_begin, scope, request))
+    turn = await io.work(partial(_begin, binding, request))
     while True:
         messages = await io.work(lambda: [_message(item) for item in turn.prompt()])
         try:
@@ -80,7 +80,7 @@ async def _call(scope: Scope, request: ModelRequest[Any], handler: Callable[...,
     return response
 
 
-def _begin(scope: Scope, request: ModelRequest[Any]) -> CarriedTurn:
+def _begin(binding: Binding, request: ModelRequest[Any]) -> CarriedTurn:
     model = request.model
     name = str(getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__)
     fields = {
@@ -89,8 +89,8 @@ def _begin(scope: Scope, request: ModelRequest[Any]) -> CarriedTurn:
         "tools": [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools],
         "max_tokens": request.model_settings.get("max_tokens", getattr(model, "max_tokens", None)),
     }
-    source = origin(scope, _FRAMEWORK, model, name, _ask, Blocking())
-    return CarriedTurn(scope, source, [_item(message) for message in request.messages], fields)
+    source = origin(binding, _FRAMEWORK, model, name, _ask, Blocking())
+    return CarriedTurn(binding, source, [_item(message) for message in request.messages], fields)
 
 
 def _ask(model: BaseChatModel | str, instructions: str, text: str) -> str:
@@ -107,10 +107,10 @@ def _last_results(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     return list(takewhile(lambda message: isinstance(message, ToolMessage), reversed(messages)))[::-1]
 
 
-def _append(scope: Scope, results: list[AnyMessage]) -> None:
-    if scope.conversation is not None:
+def _append(binding: Binding, results: list[AnyMessage]) -> None:
+    if binding.scope.conversation is not None:
         carried = [packed(_item(message), _FRAMEWORK) for message in results]
-        Conversation(scope, scope.conversation).append(carried, format="anthropic")
+        Conversation(binding, binding.scope.conversation).append(carried, format="anthropic")
 
 
 def _item(message: BaseMessage) -> Item:

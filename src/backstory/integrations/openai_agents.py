@@ -15,6 +15,7 @@ from backstory import limits
 from backstory.aio import AsyncMemory
 from backstory.clients.io import OnLoop
 from backstory.conversation import Conversation
+from backstory.engine import binding_of
 from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.base import Reply
@@ -23,9 +24,8 @@ from backstory.integrations._attach import blocking, origin
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
 from backstory.records import Entry, Json
+from backstory.turn import Origin, RoundTrip
 from backstory.turn.incoming import Incoming
-from backstory.turn.managed import ManagedTurn
-from backstory.turn.scope import Origin
 from backstory.user import User
 
 with needs("openai-agents"):
@@ -52,13 +52,13 @@ class BackstorySession:
         model: str | Model | None = None,
         session_settings: SessionSettings | None = None,
     ) -> None:
-        self._scope = blocking(memory)._scope(user, conversation)
-        self._chat = Conversation(self._scope, conversation)
+        self._binding = binding_of(blocking(memory)).to(user, conversation)
+        self._chat = Conversation(self._binding, conversation)
         self.session_id, self.session_settings = conversation, session_settings
         self._model = model
         self._config: RunConfig | None = None  # set once the session has a way to show what it recalls
         self._starting = False  # a run has read the history, and has not stored its input yet
-        self._begun: ManagedTurn | None = None  # a turn whose question the SDK is about to store
+        self._begun: RoundTrip | None = None  # a turn whose user's message the SDK is about to store
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the history as a prompt has it; with a limit, the newest items as they were stored."""
@@ -66,18 +66,18 @@ class BackstorySession:
             limit = self.session_settings.limit
         self._starting = True
         job = partial(self._history, self._origin(self._model)) if limit is None else partial(self._newest, limit)
-        return cast(list[TResponseInputItem], await self._scope.engine.workers.run(job))
+        return cast(list[TResponseInputItem], await self._binding.workers.run(job))
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         self._starting = False
-        await self._scope.engine.workers.run(partial(self._add, items))
+        await self._binding.workers.run(partial(self._add, items))
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Erase the newest item, and return it."""
-        return cast(TResponseInputItem | None, await self._scope.engine.workers.run(self._pop))
+        return cast(TResponseInputItem | None, await self._binding.workers.run(self._pop))
 
     async def clear_session(self) -> None:
-        await self._scope.engine.workers.run(self._chat.erase)
+        await self._binding.workers.run(self._chat.erase)
 
     def run_config(self, base: RunConfig | None = None) -> RunConfig:
         """Return a copy of `base` under which each model call gets recall, and is fitted to the window."""
@@ -91,7 +91,7 @@ class BackstorySession:
         if cap := agent.model_settings.resolve(config.model_settings).max_tokens:
             request["max_output_tokens"] = cap
         source = self._origin(self._model or config.model or agent.model or config.model_provider.get_model(None))
-        items = await self._scope.engine.workers.run(partial(self._input, given.input, request, source))
+        items = await self._binding.workers.run(partial(self._input, given.input, request, source))
         filtered = ModelInputData(cast(list[TResponseInputItem], items), given.instructions)
         if config.call_model_input_filter is None:
             return filtered
@@ -100,7 +100,7 @@ class BackstorySession:
 
     def _origin(self, model: str | Model | None) -> Origin:
         name = str(getattr(model, "model", model))
-        return origin(self._scope, _FRAMEWORK, model, name, self._ask, OnLoop(self._scope.engine.workers))
+        return origin(self._binding, _FRAMEWORK, model, name, self._ask, OnLoop(self._binding.workers))
 
     async def _ask(self, model: str | Model, instructions: str, text: str) -> str:
         config = RunConfig(model=model, tracing_disabled=True)
@@ -111,23 +111,23 @@ class BackstorySession:
         return str((await Runner.run(agent, text, run_config=config)).final_output)
 
     def _prompt(self, new: list[Json], request: Json, source: Origin, *, keep: bool = False) -> list[Json]:
-        turn = ManagedTurn(self._scope, _WIRE, request | {"input": new}, source)
+        trip = self._binding.begin_with_history(_WIRE, request | {"input": new}, source)
         if keep:
-            self._begun = turn
+            self._begun = trip
         else:
-            turn.settle()
-        prompt: list[Json] = limits.copy_of(turn.request["input"])
+            trip.settle()
+        prompt: list[Json] = limits.copy_of(trip.outgoing["input"])
         return prompt
 
     def _history(self, source: Origin) -> list[Json]:
         try:
             return self._prompt([], self._blind_request(), source)
         except InvalidInput:
-            # The newest message alone is over the window. It is cut once a question follows it.
+            # The newest message alone is over the window. It is cut once another follows it.
             return self._prompt([{"role": "user", "content": " "}], self._blind_request(), source)[:-1]
 
     def _blind_request(self) -> Json:
-        return {"max_output_tokens": self._scope.context_tokens // _UNSEEN_SHARE}
+        return {"max_output_tokens": self._binding.scope.context_tokens // _UNSEEN_SHARE}
 
     def _input(self, given: Sequence[Any], request: Json, source: Origin) -> list[Json]:
         """Return the conversation's prompt, unless the SDK was told to show the model something else."""
@@ -136,17 +136,17 @@ class BackstorySession:
         prompt = self._prompt(unsaved, request, source, keep=bool(unsaved))
         if _stands_for(prompt, items):
             return prompt
-        # A handoff's filter or a limit left something out. The question still gains what was recalled for it.
+        # A handoff's filter or a limit left something out. The user's message still gains what was recalled for it.
         asked = next((item for item in reversed(prompt) if item.get("role") == "user"), None)
-        place = next((i for i in reversed(range(len(items))) if items[i].get("role") == "user"), None)
-        if asked and place is not None and _identities([asked]) == _identities([items[place]]):
-            items[place] = asked
+        position = next((i for i in reversed(range(len(items))) if items[i].get("role") == "user"), None)
+        if asked and position is not None and _identities([asked]) == _identities([items[position]]):
+            items[position] = asked
         return cast(list[Json], items)
 
     def _unsaved(self, items: list[Json]) -> list[Json]:
-        """Return the questions that end the items but not the log. A streamed run stores them only after the filter."""
-        asked = _closing_questions(items) if self._starting else 0
-        return items[len(items) - asked + _closing_questions(self._newest(asked)) :] if asked else []
+        """Return the user's messages that end the items but not the log. A streamed run stores them later."""
+        asked = _closing_user_messages(items) if self._starting else 0
+        return items[len(items) - asked + _closing_user_messages(self._newest(asked)) :] if asked else []
 
     def _newest(self, limit: int) -> list[Json]:
         items = [item for entry in self._chat.entries(limit=max(limit, 0)) for item in _items(entry)]
@@ -154,20 +154,20 @@ class BackstorySession:
 
     def _add(self, items: Sequence[Any]) -> None:
         begun, self._begun = self._begun, None
-        asked = _closing_questions(items) if self._config else 0
+        asked = _closing_user_messages(items) if self._config else 0
         if len(items) > asked:
             self._chat.append(items[: len(items) - asked], format="responses")
-        # A turn stores a question with references to what is recalled for it.
-        if begun and begun.body["input"] == items:
+        # A turn stores a user's message with references to what is recalled for it.
+        if begun and begun.request.body["input"] == items:
             begun.finish(Reply([]))
         elif asked:
             request = {"input": limits.plain_json(items[-asked:])}
-            ManagedTurn(self._scope, _WIRE, request, Origin(_FRAMEWORK, framework=_FRAMEWORK)).finish(Reply([]))
+            self._binding.begin(_WIRE, request, Origin(_FRAMEWORK, framework=_FRAMEWORK)).finish(Reply([]))
 
     def _pop(self) -> Json | None:
         while newest := self._chat.entries(limit=1):
             # Another caller may take the same item first.
-            if User(self._scope).forget(newest[0].id) and (items := _items(newest[0])):
+            if User(self._binding).forget(newest[0].id) and (items := _items(newest[0])):
                 return items[-1]
         return None
 
@@ -179,7 +179,7 @@ def _items(entry: Entry) -> list[Json]:
     return [_WIRE.write_result(result) for result in reading.results] or _WIRE.write(reading)
 
 
-def _closing_questions(items: Sequence[Any]) -> int:
+def _closing_user_messages(items: Sequence[Any]) -> int:
     return sum(1 for _ in takewhile(lambda item: _WIRE.read(item).role == "user", reversed(items)))
 
 
@@ -199,5 +199,5 @@ def _stands_for(prompt: list[Json], items: list[Json]) -> bool:
 def _identities(items: list[Json]) -> list[str]:
     """Identify what was said and called. Results are left out, since a prompt may clip them or fill them in."""
     incoming = Incoming(_WIRE, {"input": list(items)})
-    places = range(len(incoming.messages))
-    return [incoming.mark(i) for i in places if incoming.reading(i).role != "tool" and incoming.mark(i)]
+    positions = range(len(incoming.messages))
+    return [incoming.mark(i) for i in positions if incoming.reading(i).role != "tool" and incoming.mark(i)]

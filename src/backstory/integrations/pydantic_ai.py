@@ -10,11 +10,11 @@ from backstory.aio import AsyncMemory
 from backstory.clients.io import OnLoop
 from backstory.compaction.summarizers import Unusable
 from backstory.conversation import Conversation
-from backstory.integrations._attach import Id, Scopes, origin
+from backstory.engine import Binding
+from backstory.integrations._attach import Bindings, Id, origin
 from backstory.integrations._carrier import CarriedTurn, packed
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
-from backstory.turn.scope import Scope
 
 with needs("pydantic-ai"):
     import anyio
@@ -46,8 +46,8 @@ class BackstoryCapability(AbstractCapability[Any]):
 
     def __init__(self, memory: Memory | AsyncMemory, *, user: Id = None, conversation: Id = None) -> None:
         super().__init__()
-        self._scopes = Scopes(memory, user, conversation)
-        self._scope: Scope | None = None  # set on the copy that serves one run
+        self._bindings = Bindings(memory, user, conversation)
+        self._binding: Binding | None = None  # set on the copy that serves one run
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -55,26 +55,28 @@ class BackstoryCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         bound = copy.copy(self)
-        bound._scope = self._scopes.of(ctx)
+        bound._binding = self._bindings.of(ctx)  # noqa: SLF001
         return bound
 
     def get_wrapper_model(self, model: Model) -> Model | None:
-        return None if self._scope is None or self._scope.passes_through else _Remembering(model, self._scope)
+        return (
+            None if self._binding is None or self._binding.scope.passes_through else _Remembering(model, self._binding)
+        )
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         """Store the results that end a run, as with an output tool. No model request carries them."""
-        scope, last = self._scope, result.new_messages()[-1:]
+        binding, last = self._binding, result.new_messages()[-1:]
         results = [packed(item, _FRAMEWORK) for item in items_of(last) if item.role == "tool"]
-        if results and scope and scope.conversation is not None:
-            append = partial(Conversation(scope, scope.conversation).append, results, format="anthropic")
-            await scope.engine.workers.run(append)
+        if results and binding and binding.scope.conversation is not None:
+            append = partial(Conversation(binding, binding.scope.conversation).append, results, format="anthropic")
+            await binding.workers.run(append)
         return result
 
 
 class _Remembering(WrapperModel):
-    def __init__(self, wrapped: Model, scope: Scope) -> None:
+    def __init__(self, wrapped: Model, binding: Binding) -> None:
         super().__init__(wrapped)
-        self._scope, self._work = scope, scope.engine.workers.run
+        self._binding, self._work = binding, binding.workers.run
 
     def prepare_messages(
         self, messages: list[ModelMessage], model_request_parameters: ModelRequestParameters | None = None
@@ -132,17 +134,17 @@ class _Remembering(WrapperModel):
         parameters: ModelRequestParameters,
         send: Callable[[list[ModelMessage]], Awaitable[T]],
     ) -> tuple[CarriedTurn, T]:
-        scope, tools = self._scope, [*parameters.function_tools, *parameters.output_tools]
+        binding, tools = self._binding, [*parameters.function_tools, *parameters.output_tools]
         fields = {
             "model": self.model_name,
             "system": "\n\n".join(part.content for part in parameters.instruction_parts or ()),
             "tools": [{"name": t.name, "description": t.description, "input": t.parameters_json_schema} for t in tools],
             "max_tokens": ((self.settings or {}) | (settings or {})).get("max_tokens"),
         }
-        source = origin(scope, _FRAMEWORK, self.wrapped, self.model_name, _ask, OnLoop(scope.engine.workers))
+        source = origin(binding, _FRAMEWORK, self.wrapped, self.model_name, _ask, OnLoop(binding.workers))
         suspended = suspended_tail(messages)
         asked = messages[: len(messages) - len(suspended)]
-        turn = await self._work(lambda: CarriedTurn(scope, source, list(items_of(asked)), fields))
+        turn = await self._work(lambda: CarriedTurn(binding, source, list(items_of(asked)), fields))
         while True:
             prompt = await self._work(lambda: [*messages_of(turn.prompt()), *suspended])
             try:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from backstory import formats, limits
 from backstory.aio import AsyncUser
+from backstory.engine import binding_of
 from backstory.errors import AccessDenied, InvalidInput
 from backstory.formats.base import json_text
 from backstory.formats.reading import Content, Result
@@ -112,10 +113,10 @@ class MemoryTools:
         return wire.join_results([wire.write_result(result) for result in results])
 
     async def acall(self, name: str, arguments: str | Json) -> Outcome:
-        return await self._user._engine.workers.run(partial(self.call, name, arguments))
+        return await binding_of(self._user).workers.run(partial(self.call, name, arguments))
 
     async def aresults(self, reply: Messages, format: FormatName = "chat") -> list[Any]:
-        return await self._user._engine.workers.run(partial(self.results, reply, format))
+        return await binding_of(self._user).workers.run(partial(self.results, reply, format))
 
 
 def _described(name: str) -> Tool:

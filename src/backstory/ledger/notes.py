@@ -1,65 +1,80 @@
 """A user's notes: keyed ones supersede each other, and pinned ones are bounded in size."""
 
-import os
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from backstory import limits
 from backstory.errors import InvalidInput
-from backstory.formats.reading import fingerprint
-from backstory.ledger import keys
-from backstory.ledger.rows import NoteRow, decode, encode
-from backstory.ledger.shelf import Retries, Shelf
+from backstory.ledger import ids
+from backstory.ledger.rows import NoteRow
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode, encode
+from backstory.ledger.shelf import Shelf, until_won
 from backstory.stores.protocol import Commit, Row
 
-PINNED = keys.under("pinned/")
+PINNED = keys.under("pinned")
 
 
-def new_id(key: str | None) -> str:
-    """Notes with one key share the start of their ids, so that they lie side by side."""
-    family = os.urandom(8).hex() if key is None else fingerprint("note", key, length=16)
-    return f"note-{family}-{os.urandom(4).hex()}"
+def current(shelf: Shelf) -> list[NoteRow]:
+    return live(shelf.scan(keys.under("note")))
 
 
-def family_of(note_id: str) -> str:
-    return note_id.rpartition("-")[0]
+def pinned(shelf: Shelf) -> tuple[list[NoteRow], int]:
+    """Return the live pinned notes, and the shelf's version."""
+    snapshot = shelf.read(spans=[PINNED])
+    return live(snapshot.spans[0]), snapshot.version
 
 
-def live(rows: list[Row]) -> list[NoteRow]:
+def stored(shelf: Shelf, family: str = "") -> list[NoteRow]:
+    """Return the notes, or those of one family, in the order of writing. Superseded and expired ones are there too."""
+    return _in_order(shelf.scan(keys.starting("note", family)))
+
+
+def look_up(shelf: Shelf, note_id: str) -> tuple[NoteRow | None, int]:
+    """Return the note if it is stored, and the shelf's epoch."""
+    snapshot = shelf.read([keys.source(note_id)])
+    return next(iter(_in_order(snapshot.rows.values())), None), snapshot.epoch
+
+
+def live(rows: Iterable[Row]) -> list[NoteRow]:
     """Return the notes that are neither superseded nor expired, oldest first."""
     now = time.time()
-    notes = (decode(row, NoteRow) for row in sorted(rows, key=lambda row: row[1]))
-    return sorted((note for note in notes if not (note.superseded or note.expired(now))), key=lambda note: note.at)
+    return sorted((n for n in _in_order(rows) if not (n.superseded or n.expired(now))), key=lambda note: note.at)
 
 
 def add(shelf: Shelf, note: NoteRow, *, dated: bool) -> NoteRow:
     """Store the note, once. If the caller `dated` it before the note that holds its key, that one stays."""
-    retries = Retries()
-    while True:
-        snapshot = shelf.read(spans=[keys.under(f"note/{family_of(note.id)}"), PINNED])
-        family = [decode(row, NoteRow) for row in snapshot.spans[0]]
-        if any(other.id == note.id for other in family):
-            return note
-        current = [other for other in family if not other.superseded]
-        if note.superseded or (dated and any(other.at > note.at for other in current)):
-            note, current = replace(note, superseded=True), []
-        puts = {f"note/{other.id}": encode(replace(other, superseded=True)) for other in current}
-        puts[f"note/{note.id}"] = encode(note)
-        if note.pinned and not note.superseded:
-            _check_room([other for other in live(snapshot.spans[1]) if other not in current], note)
-            puts[f"pinned/{note.id}"] = encode(note)
-        commit = Commit(
-            epoch=snapshot.epoch,
-            version=snapshot.version,
-            deletes=[keys.only(f"pinned/{other.id}") for other in current],
-            puts=puts,
-            label=shelf.label,
-            withdraws=bool(current),
-        )
-        if shelf.commit(commit):
-            return note
-        retries.lost()
+    return until_won(lambda: _add(shelf, note, dated))
+
+
+def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
+    snapshot = shelf.read(spans=[keys.starting("note", ids.family_of(note.id)), PINNED])
+    family = [decode(row, NoteRow) for row in snapshot.spans[0]]
+    if landed := next((other for other in family if other.id == note.id), None):
+        return landed
+    older = [other for other in family if not other.superseded]
+    if note.superseded or (dated and any(other.at > note.at for other in older)):
+        note, older = replace(note, superseded=True), []
+    puts = {keys.source(other.id): encode(replace(other, superseded=True)) for other in older}
+    puts[keys.source(note.id)] = encode(note)
+    if note.pinned and not note.superseded:
+        _check_room([other for other in live(snapshot.spans[1]) if other not in older], note)
+        puts[f"pinned/{note.id}"] = encode(note)
+    commit = Commit(
+        epoch=snapshot.epoch,
+        version=snapshot.version,
+        deletes=[keys.only(f"pinned/{other.id}") for other in older],
+        puts=puts,
+        label=shelf.label,
+        withdraws=bool(older),
+    )
+    return note if shelf.commit(commit) else None
+
+
+def _in_order(rows: Iterable[Row]) -> list[NoteRow]:
+    return [decode(row, NoteRow) for row in sorted(rows, key=lambda row: row[1])]
 
 
 def _check_room(pinned: list[NoteRow], note: NoteRow) -> None:

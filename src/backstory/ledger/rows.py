@@ -1,21 +1,15 @@
-"""The bodies of the rows, as JSON. A field may be added with a default; any other change needs a new format version."""
+"""The values that rows hold. A field may be added with a default; any other change needs a migration."""
 
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any, TypeVar
+from typing import NamedTuple
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from backstory.errors import StoreError
 from backstory.formats import FORMATS
 from backstory.formats.base import Reply
 from backstory.formats.reading import MARK_LENGTH, Reading
-from backstory.ledger import keys
+from backstory.ledger import ids
 from backstory.records import Entry, FormatName, Json, Note
-from backstory.stores.protocol import Row
-
-T = TypeVar("T")
 
 TRAIL_MESSAGES = 16
 
@@ -31,14 +25,14 @@ class Quote(Struct, frozen=True, array_like=True):
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """An entry as stored. An erased one keeps only its place in the tree."""
+    """An entry as stored. An erased one keeps only its links in the tree."""
 
     message: Json
     format: FormatName
     at: float
     seq: int = 0
     parent: int = 0  # the entry that it continues
-    question: int = 0  # the newest user's message on its branch, which may be itself
+    user_seq: int = field(default=0, name="question")  # the newest user's message on its branch, which may be itself
     batch: str = ""  # the id of the append
     mark: str = ""
     follows: str = ""  # the mark before it on its branch
@@ -58,13 +52,23 @@ class Record(Struct, frozen=True, omit_defaults=True):
     def read(self) -> Reading:
         return FORMATS[self.format].read(self.message)
 
-    def entry(self, chat: str) -> Entry:
-        entry_id = keys.entry_id(chat, self.seq)
+    def line(self) -> "Line":
+        return Line(self, self.read())
+
+    def entry(self, log_key: str) -> Entry:
+        entry_id = ids.entry_id(log_key, self.seq)
         return Entry(entry_id, self.seq, self.message, self.format, moment(self.at), self.speaker, self.interrupted)
 
     def tombstone(self) -> "Record":
-        place = self.seq, self.parent, self.question, self.batch
-        return Record({}, self.format, 0.0, *place, aside=self.aside, erased=True)
+        links = self.seq, self.parent, self.user_seq, self.batch
+        return Record({}, self.format, 0.0, *links, aside=self.aside, erased=True)
+
+
+class Line(NamedTuple):
+    """A record beside what its message says."""
+
+    record: Record
+    reading: Reading
 
 
 class Exchange(Struct, frozen=True, omit_defaults=True):
@@ -97,7 +101,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     updated: float = 0.0
     last: int = 0  # the highest seq ever given
     tip: int = 0  # where the live branch ends
-    question: int = 0
+    user_seq: int = field(default=0, name="question")
     trail: str = ""  # the marks that end the live branch
     digest: int = 0  # the widest digest's watermark
     trim: int = 0  # prompts start after this, even without a summary
@@ -112,13 +116,17 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
 
 class Spoken(Struct, frozen=True, array_like=True):
+    """Where an assistant's message stands in its log."""
+
     trail: str  # the marks that end with this message
     end: int  # the last entry of the reply that it is part of
     reply: bool
 
 
-class Thread(Struct, frozen=True, array_like=True):
-    chat: str
+class ThreadEnd(Struct, frozen=True, array_like=True):
+    """The last entry of an exchange in a thread."""
+
+    log_key: str
     seq: int
 
 
@@ -142,32 +150,16 @@ class NoteRow(Struct, frozen=True, omit_defaults=True):
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
     ids: frozenset[str] = frozenset()
-    chats: frozenset[str] = frozenset()
+    logs: frozenset[str] = field(default=frozenset(), name="chats")
     everything: bool = False
     speaker: str = ""  # a hash
     batch: str = ""  # tells this commit from another caller's erasure of the same things
 
-    def empties(self, chat: str) -> bool:
-        return self.everything or chat in self.chats
+    def empties(self, log_key: str) -> bool:
+        return self.everything or log_key in self.logs
 
     def reaches(self, source_id: str) -> bool:
-        return self.empties(source_id[: keys.CHAT_LENGTH]) or source_id in self.ids
-
-
-encode = msgspec.json.encode
-
-
-def decode(row: Row, kind: type[T]) -> T:
-    try:
-        value: T = _decoder(kind).decode(row[2])  # type: ignore[arg-type]
-    except msgspec.DecodeError as error:
-        raise StoreError(f"The stored row {row[0]} is damaged: {error}") from None
-    return value
-
-
-@cache
-def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(kind)
+        return self.empties(ids.log_key_of(source_id)) or source_id in self.ids
 
 
 def moment(seconds: float) -> datetime:

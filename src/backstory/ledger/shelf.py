@@ -1,24 +1,42 @@
-"""One owner's part of a store, and one conversation in it."""
+"""One owner's part of a store."""
 
 import random
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from backstory.errors import AccessDenied, StoreError
-from backstory.formats.reading import fingerprint
-from backstory.ledger import keys
-from backstory.ledger.rows import Erasure, Head, Record, decode, encode
+from backstory.errors import StoreError
+from backstory.ledger.rows import Erasure, Head
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode
+from backstory.runtime.retry import tries
 from backstory.stores.protocol import Commit, Row, Snapshot, Span, Store
+
+T = TypeVar("T")
 
 FIRST_PAGE = 128
 _PAGE_ROWS = 2000
 _PAGE_BYTES = 16 * 2**20
 _CONTENTION_SECONDS = 60
 
-Watcher = Callable[[str, int, Commit], None]
+
+class Written(NamedTuple):
+    """A commit of this process, which its caches take in without reading it back."""
+
+    version: int
+    commit: Commit
+
+    @property
+    def is_derived(self) -> bool:
+        return not self.commit.durable
+
+    @property
+    def rows(self) -> int:
+        return len(self.commit.puts)
+
+
+Watcher = Callable[[str, Written], None]  # is given the shelf's name
 
 
 class ReadAhead(NamedTuple):
@@ -33,8 +51,8 @@ class ReadAhead(NamedTuple):
 class Shelf:
     store: Store
     name: str
-    user: str | None
-    watcher: Watcher  # told of each commit, so that this process need not read it back
+    user: str | None = None
+    watcher: Watcher | None = None
     ahead: ReadAhead | None = None
 
     def read(self, keys: Sequence[str] = (), spans: Sequence[Span] = (), since: int | None = None) -> Snapshot:
@@ -45,11 +63,19 @@ class Shelf:
                 return self.ahead.snapshot._replace(rows={key: rows[key] for key in keys if key in rows})
         return self.store.read(self.name, keys=keys, spans=spans, since=since)
 
+    def get(self, key: str, kind: type[T]) -> T | None:
+        row = self.read([key]).rows.get(key)
+        return decode(row, kind) if row else None
+
     def commit(self, commit: Commit) -> int | None:
         version = self.store.commit(self.name, commit)
-        if version is not None:
-            self.watcher(self.name, version, commit)
+        if version is not None and self.watcher:
+            self.watcher(self.name, Written(version, commit))
         return version
+
+    def sync(self) -> None:
+        """Make one durable commit, which makes those before it durable too."""
+        until_won(lambda: self.commit(Commit(epoch=self.read().epoch)))
 
     def scan(self, span: Span, first: int = FIRST_PAGE) -> Iterator[Row]:
         return chain.from_iterable(self.pages(span, first))
@@ -67,118 +93,29 @@ class Shelf:
             span = span._replace(stop=rows[-1][0]) if span.reverse else span._replace(start=rows[-1][0] + "!")
 
     def heads(self) -> dict[str, tuple[Head, int]]:
-        """Return each conversation's head, with the version that wrote it."""
-        return {row[0].removeprefix("head/"): (decode(row, Head), row[1]) for row in self.scan(keys.under("head/"))}
+        """Return each log's head, with the version that wrote it."""
+        return {keys.parts(row[0])[0]: (decode(row, Head), row[1]) for row in self.scan(keys.under("head"))}
 
     def erasures(self, since_epoch: int) -> list[Erasure]:
-        return [decode(row, Erasure) for row in self.scan(Span(keys.erasure(since_epoch) + "!", "erasure/~"))]
+        return [erasure for erasure, _ in self.dated_erasures(since_epoch)]
+
+    def dated_erasures(self, since_epoch: int = 0) -> list[tuple[Erasure, int]]:
+        """Return each later erasure, with the version that wrote it."""
+        later = keys.under("erasure")._replace(start=keys.erasure(since_epoch) + "!")
+        return [(decode(row, Erasure), row[1]) for row in self.scan(later)]
 
     @property
     def label(self) -> bytes:
         return (self.user or "").encode()
 
 
-class View(NamedTuple):
-    """A conversation's head as one read saw it."""
-
-    head: Head
-    written: int  # the version that wrote the head, 0 if there is none
-    version: int
-    epoch: int
-
-
-@dataclass(frozen=True, slots=True)
-class Chat:
-    shelf: Shelf
-    key: str
-    id: str
-
-    def read(self, others: Sequence[str] = (), spans: Sequence[Span] = ()) -> tuple[View, Snapshot]:
-        """Read the head and more in one snapshot, or raise `AccessDenied`."""
-        snapshot = self.shelf.read([keys.head(self.key), *others], spans)
-        row = snapshot.rows.get(keys.head(self.key))
-        if row is None and self.shelf.store.owner(self.key) not in (None, self.shelf.name):
-            named = f" {self.id!r}" if self.id else ""
-            raise AccessDenied(f"The conversation{named} belongs to another caller.")
-        head = decode(row, Head) if row else Head()
-        return View(head, row[1] if row else 0, snapshot.version, snapshot.epoch), snapshot
-
-    def commit(
-        self,
-        view: View,
-        head: Head,
-        puts: Mapping[str, bytes] = {},
-        deletes: Sequence[Span] = (),
-        withdraws: bool = False,
-        durable: bool = True,
-    ) -> View | None:
-        """Write a new head and other rows, unless the head or the epoch has changed since `view`."""
-        first = not view.head.id
-        commit = Commit(
-            epoch=view.epoch,
-            expect={keys.head(self.key): view.written},
-            claim=self.key if first else None,
-            label=self.shelf.label if first else None,
-            deletes=deletes,
-            puts={keys.head(self.key): encode(head), **puts, **({keys.OPENED: b""} if first else {})},
-            withdraws=withdraws,
-            durable=durable,
-        )
-        version = self.shelf.commit(commit)
-        return None if version is None else View(head, version, version, view.epoch + withdraws)
-
-    def records(
-        self, after: int = 0, through: int | None = None, *, reverse: bool = False, first: int = FIRST_PAGE
-    ) -> Iterator[Record]:
-        """Yield records with `after < seq <= through`, also those set aside or erased."""
-        span = keys.between("log", self.key, after, through, reverse=reverse)
-        return (decode(row, Record) for row in self.shelf.scan(span, first))
-
-    def record(self, seq: int) -> Record | None:
-        return next(self.records(seq - 1, seq), None) if seq else None
+def until_won(attempt: Callable[[], T | None]) -> T:
+    """Repeat an attempt that returns None when its commit loses to another writer's."""
+    for _ in tries(_CONTENTION_SECONDS, _pause):
+        if (result := attempt()) is not None:
+            return result
+    raise StoreError(f"Other writers kept this operation from finishing for {_CONTENTION_SECONDS} seconds.")
 
 
-@dataclass(frozen=True, slots=True)
-class Namespace:
-    """Names shelves and conversations. Ids are hashed, so an erased owner leaves no name behind."""
-
-    store: Store
-    watcher: Watcher
-    path: tuple[str, ...] = ()
-
-    @property
-    def prefix(self) -> str:
-        return fingerprint(*self.path, length=16) + "."
-
-    def shelf(self, user: str) -> Shelf:
-        return Shelf(self.store, self.prefix + fingerprint("user", user, length=32), user, self.watcher)
-
-    def chat(self, user: str | None, conversation: str) -> Chat:
-        return self.chat_at(user, fingerprint(self.prefix, conversation, length=keys.CHAT_LENGTH), conversation)
-
-    def chat_at(self, user: str | None, key: str, conversation: str = "") -> Chat:
-        if user is not None:
-            return Chat(self.shelf(user), key, conversation)
-        # Each anonymous conversation has a shelf of its own, so nothing can cross from one to another.
-        name = self.prefix + fingerprint("anonymous", key, length=32)
-        return Chat(Shelf(self.store, name, None, self.watcher), key, conversation)
-
-    def shelves(self) -> Iterator[Shelf]:
-        """Yield every shelf that was ever written. Anonymous and erased ones have no user."""
-        for name, label in list(self.store.shelves(self.prefix)):
-            yield Shelf(self.store, name, label.decode() or None, self.watcher)
-
-
-class Retries:
-    """Paces the tries of an operation whose commit can lose to another writer."""
-
-    def __init__(self) -> None:
-        self._deadline = time.monotonic() + _CONTENTION_SECONDS
-        self._lost = 0
-
-    def lost(self) -> None:
-        self._lost += 1
-        if time.monotonic() > self._deadline:
-            raise StoreError(f"Other writers kept this operation from finishing for {_CONTENTION_SECONDS} seconds.")
-        if self._lost > 2:
-            time.sleep(random.uniform(0, min(self._lost, 20) / 1000))
+def _pause(losses: int) -> float:
+    return random.uniform(0, min(losses, 20) / 1000) if losses > 2 else 0

@@ -8,10 +8,12 @@ from functools import partial, reduce
 
 from starlette.requests import Request
 
+from backstory.engine import binding_of
 from backstory.errors import AccessDenied, StoreError
+from backstory.ledger.server_keys import Key
 from backstory.memory import Memory
-from backstory.server.faults import Fault
-from backstory.server.keys import PREFIX, Key, Keys
+from backstory.server.errors import HttpError
+from backstory.server.keys import PREFIX, Keys
 from backstory.server.reading import Asked
 
 _PORT = re.compile(r":\d*$")
@@ -49,7 +51,7 @@ class Doorkeeper:
     """Once a store has had a key, every request needs one: revoking the last must not open the server."""
 
     def __init__(self, memory: Memory, keyless: bool, namespace: str | None, user: str | None) -> None:
-        self._keys, self._workers, self._keyless = Keys(memory), memory._engine.workers, keyless
+        self._keys, self._workers, self._keyless = Keys(memory), binding_of(memory).engine.workers, keyless
         self._caller = partial(Caller, root=memory, default_namespace=namespace, default_user=user)
         self._locked: bool | None = None  # None until the store has been read
 
@@ -69,9 +71,11 @@ class Doorkeeper:
             if key:
                 return self._caller(key)
             if secret:
-                raise Fault(401, "invalid_key", "This Backstory key is unknown or revoked.")
+                raise HttpError(401, "invalid_key", "This Backstory key is unknown or revoked.")
             if self._locked:
-                raise Fault(401, "missing_key", "Send a Backstory key, as the API key or in the Backstory-Key header.")
+                raise HttpError(
+                    401, "missing_key", "Send a Backstory key, as the API key or in the Backstory-Key header."
+                )
         if not _is_local(request):
             raise AccessDenied(_LOCAL_ONLY)
         return self._caller(None)

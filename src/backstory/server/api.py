@@ -15,7 +15,7 @@ from backstory.errors import InvalidInput
 from backstory.records import ConversationInfo, Entry, Erased, FormatName, History, Hit, Json, Note, Recall
 from backstory.server import views
 from backstory.server.endpoints import FAILURE, ByCaller, InConversation, InNamespace, OfUser, endpoint, router
-from backstory.server.faults import Fault
+from backstory.server.errors import HttpError
 
 PAGE = 1000
 
@@ -156,7 +156,7 @@ def forget(user: OfUser, id: str) -> Erased:
     """Erase one entry or note."""
     if erased := user.forget(id):
         return erased
-    raise Fault(404, "not_found", "This user has no entry or note with that id.")
+    raise HttpError(404, "not_found", "This user has no entry or note with that id.")
 
 
 def _scratch_file() -> Iterator[Path]:
@@ -192,4 +192,4 @@ def explain_entry(chat: InConversation, seq: Annotated[int, Query(ge=1, lt=10**1
     """What was recalled into the turn that this entry is part of."""
     if explanation := views.explain(chat, seq):
         return explanation
-    raise Fault(404, "not_found", "This conversation has no entry with that seq.")
+    raise HttpError(404, "not_found", "This conversation has no entry with that seq.")

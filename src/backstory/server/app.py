@@ -11,7 +11,7 @@ from backstory import limits
 from backstory.formats import FORMATS
 from backstory.memory import Memory
 from backstory.server.access import Doorkeeper, refuse_other_sites
-from backstory.server.faults import fault_of
+from backstory.server.errors import http_error
 from backstory.server.metrics import Metrics
 from backstory.server.proxy import WIRES, Proxy, speaks_anthropic
 from backstory.server.reading import asked_in, body_of, json_object
@@ -83,10 +83,10 @@ class Server:
             with suppress(ClientDisconnect):
                 await self._route(request, proxied, respond)
         except Exception as error:
-            fault = fault_of(error)
+            failure = http_error(error)
             if status is None:  # or else the response is left unfinished, which breaks the connection
                 wire = FORMATS["anthropic" if proxied and speaks_anthropic(request) else "chat"]
-                await fault.response(wire)(scope, request.receive, respond)
+                await failure.response(wire)(scope, request.receive, respond)
         finally:
             self.metrics.served(_route_name(scope, proxied), status or _CLIENT_LEFT, time.perf_counter() - began)
 

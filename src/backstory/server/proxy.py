@@ -12,17 +12,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Send
 
-from backstory.clients.exchange import begin, exchange
+from backstory.clients.http import begin, drive
 from backstory.clients.io import OnLoop
 from backstory.clients.relay import Answer
+from backstory.engine import Binding, binding_of
 from backstory.formats import FORMATS
 from backstory.formats.base import Format
 from backstory.records import Json
 from backstory.server.access import Caller
-from backstory.server.faults import Fault, fault_of
+from backstory.server.errors import HttpError, http_error
 from backstory.server.reading import Asked, json_object
 from backstory.server.upstream import Headers, Upstream, returned_headers
-from backstory.turn.scope import Scope
 
 WIRES = {f"/v1{wire.path}": wire for wire in FORMATS.values()}
 
@@ -46,18 +46,20 @@ class Proxy:
         path, anthropic = request.scope["path"], speaks_anthropic(request)
         upstream = self._anthropic_upstream if anthropic else self._upstream
         if upstream is None:
-            raise Fault(404, "no_upstream", "This server has no provider to call. Start it with --upstream BASE_URL.")
+            raise HttpError(
+                404, "no_upstream", "This server has no provider to call. Start it with --upstream BASE_URL."
+            )
         if caller.key:
             upstream.check_shared(request.method, path.removeprefix("/v1"))
         url, headers = upstream.address(request), upstream.headers(request, anthropic)
         wire = WIRES.get(path) if request.method == "POST" else None
-        scope = _scope(caller, asked)
-        if wire is None or scope.passes_through:
+        binding = _binding(caller, asked)
+        if wire is None or binding.scope.passes_through:
             job = self._pass_on(httpx2.Request(request.method, url, headers=headers, content=body), send)
         elif declined := wire.declined(fields := json_object(body)):
             job = JSONResponse(declined, 400)(request.scope, request.receive, send)
         else:
-            job = self._take_turn(scope, wire, fields, upstream, url, headers, send)
+            job = self._take_turn(binding, wire, fields, upstream, url, headers, send)
         await _while_connected(job, request.receive)
 
     async def _pass_on(self, request: httpx2.Request, send: Send) -> None:
@@ -66,16 +68,16 @@ class Proxy:
         await send({"type": "http.response.body"})
 
     async def _take_turn(
-        self, scope: Scope, wire: Format, body: Json, upstream: Upstream, url: httpx2.URL, raw: Headers, send: Send
+        self, binding: Binding, wire: Format, body: Json, upstream: Upstream, url: httpx2.URL, raw: Headers, send: Send
     ) -> None:
-        headers, io = httpx2.Headers(raw, encoding="latin-1"), OnLoop(scope.engine.workers)
+        headers, io = httpx2.Headers(raw, encoding="latin-1"), OnLoop(binding.workers)
         headers["content-type"] = "application/json"
 
         async def ask(fitted: Json) -> Answer:
             return Answer(await self._client.send(_post(url, fitted, headers), stream=True))
 
-        turn = await begin(scope, wire, body, headers, upstream.base, partial(self._summarize, url), io)
-        response = (await exchange(turn, ask, io)).response
+        trip = await begin(binding, wire, body, headers, upstream.base, partial(self._summarize, url), io)
+        response = (await drive(binding.engine, trip, ask, io)).response
         if not (response.is_success and wire.is_streamed(body)):
             length = (b"content-length", b"%d" % len(response.content))
             await _start(response, send, length)
@@ -86,7 +88,7 @@ class Proxy:
             async with aclosing(response):
                 await _forward(response, send)
         except Exception as error:
-            ending = fault_of(error).event(wire)
+            ending = http_error(error).event(wire)
         await send({"type": "http.response.body", "body": ending})
 
     async def _summarize(self, url: httpx2.URL, body: Json, headers: Json) -> Any:
@@ -96,10 +98,12 @@ class Proxy:
         return response.json()
 
 
-def _scope(caller: Caller, asked: Asked) -> Scope:
+def _binding(caller: Caller, asked: Asked) -> Binding:
     memory = caller.memory([] if asked.namespace is None else [asked.namespace])
-    return memory._scope(caller.user(asked.user), asked.conversation).with_options(
-        save=asked.save, after=asked.after, speaker=asked.speaker, context_tokens=asked.context_tokens
+    return (
+        binding_of(memory)
+        .to(caller.user(asked.user), asked.conversation)
+        .with_options(save=asked.save, after=asked.after, speaker=asked.speaker, context_tokens=asked.context_tokens)
     )
 
 

@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from backstory import limits
 from backstory.errors import InvalidInput
-from backstory.server.faults import Fault
+from backstory.server.errors import HttpError
 
 BODY_BYTES = limits.MESSAGE_BYTES
 
@@ -73,4 +73,4 @@ def json_object(body: bytes) -> dict[str, Any]:
 
 def _check_size(size: int) -> None:
     if size > BODY_BYTES:
-        raise Fault(413, "too_large", f"The body is over the limit of {BODY_BYTES:,} bytes.")
+        raise HttpError(413, "too_large", f"The body is over the limit of {BODY_BYTES:,} bytes.")

@@ -10,10 +10,12 @@ from fastapi.responses import FileResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
+from backstory.engine import binding_of
 from backstory.errors import AccessDenied, BackstoryError
+from backstory.ledger import faults
 from backstory.server import api
 from backstory.server.endpoints import router, schemas
-from backstory.server.faults import Fault, crash, fault_of
+from backstory.server.errors import HttpError, crash, http_error
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FOLDER = Path(__file__).with_name("static")
@@ -50,7 +52,7 @@ def is_public(request: Request) -> bool:
 @site.get("/health")
 def health(request: Request) -> dict[str, str]:
     """200 if the store can be read, else 503. Needs no key."""
-    request.state.server.memory._engine.store.read("health")
+    faults.check_readable(binding_of(request.state.server.memory).engine.store)
     return {"status": "ok"}
 
 
@@ -71,10 +73,10 @@ for _path in _FILES:
     site.add_route(_path, _file, include_in_schema=False)
 
 
-@site.exception_handler(Fault)
+@site.exception_handler(HttpError)
 @site.exception_handler(BackstoryError)
 async def _refused(request: Request, error: Exception) -> Response:
-    return fault_of(error).response()
+    return http_error(error).response()
 
 
 @site.exception_handler(Exception)
@@ -85,12 +87,12 @@ async def _crashed(request: Request, error: Exception) -> Response:
 @site.exception_handler(RequestValidationError)
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     causes = (f"{'.'.join(map(str, cause['loc']))}: {cause['msg']}." for cause in error.errors()[:5])
-    return Fault(400, "invalid_input", " ".join(causes)).response()
+    return HttpError(400, "invalid_input", " ".join(causes)).response()
 
 
 @site.exception_handler(HTTPException)
 async def _unrouted(request: Request, error: HTTPException) -> Response:
     hint = "Models are under /v1, and /openapi.json lists the rest."
-    response = Fault(error.status_code, "no_route", f"{error.detail}. {hint}").response()
+    response = HttpError(error.status_code, "no_route", f"{error.detail}. {hint}").response()
     response.headers.update(error.headers or {})
     return response

@@ -7,7 +7,7 @@ import httpx2
 from starlette.requests import Request
 
 from backstory.errors import AccessDenied, InvalidInput
-from backstory.server.faults import Fault
+from backstory.server.errors import HttpError
 from backstory.server.keys import PREFIX, SECRET
 
 Headers = list[tuple[bytes, bytes]]
@@ -83,7 +83,9 @@ class Upstream:
 
 def returned_headers(response: httpx2.Response) -> Headers:
     if response.has_redirect_location:  # a client would follow it, and take its Backstory-Key header along
-        raise Fault(502, "upstream_error", "The upstream answered with a redirect. Give --upstream the final address.")
+        raise HttpError(
+            502, "upstream_error", "The upstream answered with a redirect. Give --upstream the final address."
+        )
     lowered = [(name.lower(), value) for name, value in response.headers.raw]
     # The sandbox keeps a page from the upstream from running as this server's own.
     return [*_without(lowered, _NOT_RETURNED, _NOT_RETURNED_PREFIXES), (b"content-security-policy", b"sandbox")]

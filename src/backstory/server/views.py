@@ -3,6 +3,7 @@
 Nothing here writes, and each figure comes from the code that builds prompts.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
 from itertools import islice
 
@@ -11,18 +12,21 @@ from msgspec.structs import replace
 
 from backstory import tokens
 from backstory.conversation import Conversation
+from backstory.engine import binding_of
+from backstory.formats import FORMATS
 from backstory.formats.reading import Call, Role
-from backstory.ledger import digests, keys
-from backstory.ledger.branches import widest_digest
+from backstory.ledger import ids
+from backstory.ledger.conversations import digests
+from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Record, moment
-from backstory.ledger.shelf import Chat
-from backstory.recall import block, feed
-from backstory.recall.source import Match, Query
+from backstory.recall import block
+from backstory.recall.values import Match, Query
 from backstory.records import ConversationInfo, Digest, Hit
-from backstory.turn import tail as tails
-from backstory.turn.budget import Budget, scale_of
-from backstory.turn.prompt import Prompt, summary_text
-from backstory.turn.step import Style
+from backstory.turn import rider
+from backstory.turn.prompt.assembly import Prompt, summary_text
+from backstory.turn.prompt.budget import Budget, scale_of
+from backstory.turn.prompt.step import Style
+from backstory.turn.rider import NO_RIDER
 from backstory.user import User
 
 _SHOWN_CHARACTERS = 20_000
@@ -38,8 +42,8 @@ class Preview(Struct):
     opening: str
 
 
-class Line(Struct):
-    """An entry as a reader sees it. `recalled` counts what was attached to the question that it is or answers."""
+class EntryView(Struct):
+    """An entry as a reader sees it. `recalled` counts what was attached to it, or to the user's message before."""
 
     id: str
     seq: int
@@ -68,7 +72,7 @@ class Spending(Struct):
 
 class Transcript(Struct):
     title: str | None
-    lines: list[Line]
+    lines: list[EntryView]
     more: bool
     digest: Digest | None
     trimmed_through: int
@@ -78,7 +82,7 @@ class Transcript(Struct):
 class Explanation(Struct):
     """A hit's `score` is the one it had then. Its `why` comes from searching again, and is empty if that misses it."""
 
-    question: Line | None
+    question: EntryView | None
     hits: list[Hit]
     block: str
     gone: int  # quotes whose source is erased, superseded, expired or another user's
@@ -86,63 +90,63 @@ class Explanation(Struct):
 
 
 def preview(user: User, info: ConversationInfo) -> Preview:
-    records = islice(user.conversation(info.id)._chat.records(first=4), 4)
+    records = islice(_log(user.conversation(info.id)).records(first=4), 4)
     opening = next((record.read().described() for record in records if record.live), "")
     return Preview(info.id, info.title, info.updated_at, opening[:_PREVIEW_CHARACTERS])
 
 
 def transcript(conversation: Conversation, limit: int, before: int | None) -> Transcript:
-    chat = conversation._chat
-    view, digest = digests.read(chat)
+    log = _log(conversation)
+    view, digest = digests.newest(log)
     through = view.head.last if before is None else min(view.head.last, max(before - 1, 0))
-    kept = (record for record in chat.records(through=through, reverse=True) if not record.erased)
+    kept = (record for record in log.records(through=through, reverse=True) if not record.erased)
     records = list(islice(kept, limit + 1))
     quoted = {record.seq: len(record.quotes) for record in records}
-    for seq in {record.question for record in records} - quoted.keys():
-        quoted[seq] = len(asked.quotes) if (asked := chat.record(seq)) else 0
-    lines = [_line(chat, record, quoted[record.question]) for record in reversed(records[:limit])]
+    for seq in {record.user_seq for record in records} - quoted.keys():
+        quoted[seq] = len(asked.quotes) if (asked := log.record(seq)) else 0
+    lines = [_line(log, record, quoted[record.user_seq]) for record in reversed(records[:limit])]
     return Transcript(view.head.title, lines, len(records) > limit, digest, view.head.trim, _spending(conversation))
 
 
 def explain(conversation: Conversation, seq: int) -> Explanation | None:
-    chat = conversation._chat
-    chat.read()  # refuses another caller's conversation
-    entry = chat.record(seq)
+    log = _log(conversation)
+    log.view()  # refuses another caller's conversation
+    entry = log.record(seq)
     if entry is None or entry.erased:
         return None
-    asked = chat.record(entry.question)
+    asked = log.record(entry.user_seq)
     if asked is None or asked.erased:
         return Explanation(None, [], "", 0, [])
-    before = chat.records(widest_digest(chat, asked.parent), asked.parent, reverse=True)
-    earlier = [quote for record in islice(before, _EARLIER_ENTRIES) if record.live for quote in record.quotes]
-    found = feed.resolve(chat.shelf, (), [*asked.quotes, *earlier])
-    matches = [found[quote] for quote in asked.quotes if quote in found]
+    before = log.records(digests.widest(log, asked.parent), asked.parent, reverse=True)
+    records = [asked, *(record for record in islice(before, _EARLIER_ENTRIES) if record.live)]
+    riders = rider.resolve(log.shelf, (), {record.seq: record.quotes for record in records})
+    matches = riders.pop(asked.seq, NO_RIDER).recalled
     return Explanation(
-        _line(chat, asked, len(asked.quotes)),
+        _line(log, asked, len(asked.quotes)),
         sorted(map(block.hit, _with_reasons(conversation, asked, matches)), key=lambda hit: -hit.score),
         block.render(matches),
         len(asked.quotes) - len(matches),
-        [block.hit(found[quote]) for quote in earlier if quote in found],
+        [block.hit(match) for earlier in riders.values() for match in earlier.recalled],
     )
 
 
-def _with_reasons(conversation: Conversation, asked: Record, matches: list[Match]) -> list[Match]:
+def _with_reasons(conversation: Conversation, asked: Record, matches: Sequence[Match]) -> list[Match]:
     """A reason names words of its source, so it is not stored: it would outlive that source's erasure."""
-    chat, recaller = conversation._chat, conversation._scope.engine.recaller
+    log, recaller = _log(conversation), binding_of(conversation).engine.recaller
     reasons = {}
     if matches and recaller:
-        itself = {keys.entry_id(chat.key, asked.seq)}
+        itself = {ids.entry_id(log.key, asked.seq)}
         query = Query(
             text=asked.read().content.text, now=asked.at, until=asked.at, exclude=itself, speaker=asked.speaker
         )
-        reasons = {match.source.id: match.why for match in recaller.search(chat.shelf, query, _SEARCH_DEPTH)}
+        reasons = {match.source.id: match.why for match in recaller.search(log.shelf, query, _SEARCH_DEPTH)}
     return [replace(m, why="pinned" if m.source.pinned else reasons.get(m.source.id, "")) for m in matches]
 
 
-def _line(chat: Chat, record: Record, recalled: int) -> Line:
+def _line(log: Log, record: Record, recalled: int) -> EntryView:
     reading = record.read()
-    return Line(
-        keys.entry_id(chat.key, record.seq),
+    return EntryView(
+        ids.entry_id(log.key, record.seq),
         record.seq,
         reading.role,
         _shortened(reading.described()),
@@ -155,6 +159,10 @@ def _line(chat: Chat, record: Record, recalled: int) -> Line:
     )
 
 
+def _log(conversation: Conversation) -> Log:
+    return binding_of(conversation).scope.log
+
+
 def _shortened(text: str) -> str:
     left = len(text) - _SHOWN_CHARACTERS
     return text if left <= 0 else f"{text[:_SHOWN_CHARACTERS]}\n[{left:,} more characters]"
@@ -162,16 +170,17 @@ def _shortened(text: str) -> str:
 
 def _spending(conversation: Conversation) -> Spending:
     """The last turn's own limit and instructions are used where it left them: it may have run in another program."""
-    scope, chat = conversation._scope, conversation._chat
-    usage = chat.read()[0].head.usage
+    scope, services = binding_of(conversation).scope, binding_of(conversation).engine.services
+    usage = scope.log.view().head.usage
     budget = Budget(scope.context_tokens, None, 0, 1.0)
     if usage and usage.limit:
         budget = Budget(usage.limit, usage.reply_cap, usage.fixed, scale_of(usage, usage.model))
-    tail = tails.load(scope, chat, budget.limit).tail
-    style = Style(tail.steps[-1].lines[0].record.format if tail.steps else "chat", budget.result_tokens, False, "")
+    tail = services.tails.load(scope, budget.limit, pinned=False).tail
+    wire = FORMATS[tail.steps[-1].lines[0].record.format if tail.steps else "chat"]
+    style = Style(wire, budget.result_tokens, False, "")
     prompt = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, tail.steps)
     summary = tokens.estimate(prompt.summary)
-    recall = sum(tokens.estimate(block.render(step.quoted)) for step in prompt.shown)
+    recall = sum(tokens.estimate(step.rider.text()) for step in prompt.shown)
     tools = sum(step.render(style).tokens for step in prompt.shown if any(line.reading.calls for line in step.lines))
     parts = budget.fixed, summary, max(prompt.size() - summary - recall - tools, 0), tools, recall
     instructions, summary, messages, tools, recall = (round(part * budget.scale) for part in parts)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from backstory.errors import InvalidInput
-from backstory.ledger.log import Line
-from backstory.transfer.items import Broken, Placed, Transcript, add_line, seconds, shaped
+from backstory.ledger.rows import Line
+from backstory.transfer.items import Broken, Located, Transcript, add_line, seconds, shaped
 
 # The SDK lets an application name its tables, so they are found by their columns.
 _TABLES_WITH = """SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
@@ -24,7 +24,7 @@ _OTHER_BRANCHES = """SELECT message_id FROM message_structure
     EXCEPT SELECT message_id FROM message_structure WHERE branch_id = 'main'"""
 
 
-def read(path: Path, progress: Callable[[float], object]) -> Iterator[Placed]:
+def read(path: Path, progress: Callable[[float], object]) -> Iterator[Located]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as db:
             tables = [name for (name,) in db.execute(_TABLES_WITH, [_COLUMNS])]
@@ -36,21 +36,21 @@ def read(path: Path, progress: Callable[[float], object]) -> Iterator[Placed]:
             for table in tables:
                 yield from _sessions(db, table, progress)
     except (sqlite3.Error, UnicodeDecodeError) as error:
-        yield Placed("as a database", Broken(f"It could not be read to its end ({error})."))
+        yield Located("as a database", Broken(f"It could not be read to its end ({error})."))
 
 
-def _sessions(db: sqlite3.Connection, table: str, progress: Callable[[float], object]) -> Iterator[Placed]:
+def _sessions(db: sqlite3.Connection, table: str, progress: Callable[[float], object]) -> Iterator[Located]:
     rows = '"{}"'.format(table.replace('"', '""'))
     links = "SELECT 1 FROM pragma_foreign_key_list('message_structure') WHERE \"table\" = ? COLLATE NOCASE"
     rows += f" WHERE id NOT IN ({_OTHER_BRANCHES})" if db.execute(links, [table]).fetchone() else ""
     done, total = 0, db.execute(f"SELECT count(*) FROM {rows}").fetchone()[0]
     found = db.execute(f"SELECT session_id, id, created_at, message_data FROM {rows} ORDER BY session_id, id")
     for session, group in groupby(found, key=lambda row: row[0]):
-        items, position = list(group), f"session {str(session)[:100]!r}"
+        items, location = list(group), f"session {str(session)[:100]!r}"
         try:
-            yield Placed(position, _transcript(session, items))
+            yield Located(location, _transcript(session, items))
         except InvalidInput as error:
-            yield Placed(position, Broken(str(error)))
+            yield Located(location, Broken(str(error)))
         done += len(items)
         progress(done / max(total, done))
 

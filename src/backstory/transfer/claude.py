@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from backstory.errors import InvalidInput
-from backstory.ledger.log import Line
+from backstory.ledger.rows import Line
 from backstory.records import Json
 from backstory.surrogates import whole
 from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of

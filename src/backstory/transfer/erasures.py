@@ -5,8 +5,8 @@ then stays done, unless the caller asks to restore it.
 """
 
 from backstory.errors import Conflict
-from backstory.ledger import keys
-from backstory.ledger.rows import Erasure, decode
+from backstory.ledger import ids
+from backstory.ledger.rows import Erasure
 from backstory.ledger.shelf import Shelf
 
 
@@ -15,11 +15,10 @@ class Erasures:
         self._shelf, self._restoring = shelf, restoring
         self._epoch = shelf.read().epoch
         self._ids: set[str] = set()
-        self._chats: set[str] = set()
+        self._logs: set[str] = set()
         self._slate = 0  # the version that last erased everything
-        for row in shelf.scan(keys.under("erasure/")):
-            erasure = decode(row, Erasure)
-            self._slate = row[1] if erasure.everything else self._slate
+        for erasure, version in shelf.dated_erasures():
+            self._slate = version if erasure.everything else self._slate
             if not restoring:
                 self._note(erasure)
 
@@ -36,10 +35,10 @@ class Erasures:
     def bars_note(self, note_id: str) -> bool:
         return note_id in self._ids
 
-    def bars_chat(self, chat: str) -> bool:
-        return chat in self._chats
+    def bars_log(self, log_key: str) -> bool:
+        return log_key in self._logs
 
-    def bars_row(self, version: int) -> bool:
+    def bars_trace(self, version: int) -> bool:
         """Tell whether the trace that an erasure left at this version still counts."""
         return not self._restoring and version > self._slate
 
@@ -48,5 +47,5 @@ class Erasures:
         return not self._restoring
 
     def _note(self, erasure: Erasure) -> None:
-        self._ids.update(filter(keys.is_note_id, erasure.ids))
-        self._chats |= erasure.chats
+        self._ids.update(filter(ids.is_note_id, erasure.ids))
+        self._logs |= erasure.logs

@@ -5,12 +5,17 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
 
 from backstory.errors import InvalidInput
-from backstory.ledger import keys
-from backstory.ledger.rows import NoteRow, Quote, Record, Spoken, Thread, decode, encode, moment
-from backstory.ledger.shelf import Chat, Retries, Shelf
-from backstory.records import Digest, Exported
+from backstory.ledger import ids, notes
+from backstory.ledger.conversations import digests, threads
+from backstory.ledger.conversations.log import Log
+from backstory.ledger.rows import Quote, Record, moment
+from backstory.ledger.shelf import Shelf, until_won
+from backstory.records import Exported
 from backstory.transfer import lines
 from backstory.transfer.files import is_sqlite
 
@@ -25,17 +30,7 @@ def export(shelf: Shelf, path: Path) -> Exported:
     handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".backstory-")  # readable by its owner only
     try:
         with open(handle, "wb") as file:
-            retries = Retries()
-            while True:
-                epoch, counts = shelf.read().epoch, Counter[type]()
-                for line in _Lines(shelf):
-                    file.write(encode(line) + b"\n")
-                    counts[type(line)] += 1
-                if not shelf.erasures(epoch):
-                    break
-                retries.lost()  # the file may hold what was erased meanwhile
-                file.seek(0)
-                file.truncate()
+            counts = until_won(lambda: _write(shelf, file))
             file.flush()
             os.fsync(handle)
         os.replace(draft, target)
@@ -44,57 +39,61 @@ def export(shelf: Shelf, path: Path) -> Exported:
     return Exported(counts[lines.Conversation], counts[lines.Entry], counts[lines.Note])
 
 
+def _write(shelf: Shelf, file: BinaryIO) -> Counter[type] | None:
+    """Write the file from its start and count its lines. None if it may hold what was erased meanwhile."""
+    file.seek(0)
+    file.truncate()
+    epoch, counts = shelf.read().epoch, Counter[type]()
+    for line in _Lines(shelf):
+        file.write(msgspec.json.encode(line) + b"\n")
+        counts[type(line)] += 1
+    return None if shelf.erasures(epoch) else counts
+
+
 class _Lines:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         heads = sorted(shelf.heads().items(), key=lambda item: (moment(item[1][0].updated), item[1][1]))
         self._ids = {key: head.id for key, (head, _) in heads if head.id}
 
-    def __iter__(self) -> Iterator[lines.Line]:
+    def __iter__(self) -> Iterator[lines.Tagged]:
         yield lines.Header(lines.VERSION)
         for key, conversation in self._ids.items():
-            yield from self._conversation(Chat(self._shelf, key, conversation))
+            yield from self._conversation(Log(self._shelf, key, conversation))
         yield from self._notes()
         yield from self._threads()
-        for row in self._shelf.scan(keys.under("replay/")):
-            if recalled := self._sources(decode(row, list[Quote])):
-                yield lines.Replay(hash=row[0].removeprefix("replay/"), recalled=recalled)
+        for link, quotes in threads.all_replays(self._shelf):
+            if recalled := self._sources(quotes):
+                yield lines.Replay(hash=link, recalled=recalled)
         yield lines.End()
 
-    def _conversation(self, chat: Chat) -> Iterator[lines.Line]:
-        retries = Retries()
-        while True:
-            view, snapshot = chat.read(spans=[keys.under(f"{kind}/{chat.key}/") for kind in ("digest", "erased")])
-            head, (digests, erased) = view.head, snapshot.spans
-            records = list(chat.records(0, head.last))
-            if chat.read()[0].head.revision == head.revision:
-                break
-            retries.lost()
+    def _conversation(self, log: Log) -> Iterator[lines.Tagged]:
+        head, records, summaries, traces = digests.whole(log)
         yield lines.Conversation(
-            id=chat.id,
+            id=log.id,
             title=head.title,
             metadata=head.metadata,
             updated_at=moment(head.updated),
             entries=len(records),
             last_seq=head.last,
             trim=head.trim,
-            digests=[decode(row, Digest) for row in digests],
-            erased=[row[0].rpartition("/")[2] for row in erased],
+            digests=summaries,
+            erased=traces,
         )
-        said = {int(row[0][-10:]): row for row in self._shelf.scan(keys.under(f"said/{chat.key}/"))} if erased else {}
+        said = log.all_spoken() if traces else {}
         for record in records:
             if not record.erased:
                 yield self._entry(record)
                 continue
-            row = said.get(record.seq)
+            mark, spoken = said.get(record.seq, ("", None))
             yield lines.Erased(
                 seq=record.seq,
                 parent=record.parent,
                 batch=record.batch,
                 aside=record.aside,
-                question=record.question == record.seq,
-                reply=bool(row and decode(row, Spoken).reply),
-                mark=row[0].split("/")[2] if row else "",
+                by_user=record.user_seq == record.seq,
+                reply=bool(spoken and spoken.reply),
+                mark=mark,
             )
 
     def _entry(self, record: Record) -> lines.Entry:
@@ -115,29 +114,27 @@ class _Lines:
         )
 
     def _notes(self) -> Iterator[lines.Note]:
-        written = [(decode(row, NoteRow), row[1]) for row in self._shelf.scan(keys.under("note/"))]
-        for row, _ in sorted(written, key=lambda pair: (moment(pair[0].at), pair[1])):
+        for row in sorted(notes.stored(self._shelf), key=lambda row: moment(row.at)):
             note = row.note()
             fields = {name: getattr(note, name) for name in note.__struct_fields__}
             yield lines.Note(**fields, superseded=row.superseded)
 
     def _threads(self) -> Iterator[lines.Thread]:
         forks = []
-        for row in self._shelf.scan(keys.under("thread/")):
-            name, thread = row[0].removeprefix("thread/"), decode(row, Thread)
-            if (conversation := self._ids.get(thread.chat)) is None:
+        for link, end in threads.all_ends(self._shelf):
+            if (conversation := self._ids.get(end.log_key)) is None:
                 continue
-            if len(name) != keys.CHAT_LENGTH:
-                yield lines.Thread(hash=name, conversation=conversation, seq=thread.seq)
-            elif name in self._ids:
-                forks.append(lines.Thread(fork=self._ids[name], conversation=conversation, seq=thread.seq))
+            if not threads.is_fork(link):
+                yield lines.Thread(hash=link, conversation=conversation, seq=end.seq)
+            elif link in self._ids:
+                forks.append(lines.Thread(fork=self._ids[link], conversation=conversation, seq=end.seq))
         yield from sorted(forks, key=lambda line: line.fork or "")  # their keys' order depends on the namespace
 
     def _sources(self, quotes: Iterable[Quote]) -> list[lines.Source]:
         sources = []
         for quote in quotes:
             source = lines.Source(start=quote.start, end=quote.end, score=quote.score)
-            if quote.shelf or not (entry := keys.parse_entry_id(quote.id)):
+            if quote.shelf or not (entry := ids.parse_entry_id(quote.id)):
                 source.id, source.owner = quote.id, quote.shelf
             elif entry[0] in self._ids:
                 source.conversation, source.seq = self._ids[entry[0]], entry[1]

@@ -59,14 +59,14 @@ def parts_of(path: Path) -> Iterator[list[Part]]:
 
 
 def records(part: Part) -> Iterator[tuple[str, Any, int]]:
-    """Yield the position and value of each record, and how many bytes have been read."""
-    position, offset = "its start", 0
+    """Yield the location and value of each record, and how many bytes have been read."""
+    location, offset = "its start", 0
     try:
         with part.open() as file:
-            for position, value in _records(file):
-                yield position, value, (offset := file.tell())
+            for location, value in _records(file):
+                yield location, value, (offset := file.tell())
     except _ZIP_ERRORS as error:
-        yield f"after {position}", Unreadable(f"It could not be read ({error})."), offset
+        yield f"after {location}", Unreadable(f"It could not be read ({error})."), offset
 
 
 def _records(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
@@ -95,7 +95,10 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
 
 
 class _Values:
-    """Runs the standard decoder over a window of the text, which grows until it holds a whole record."""
+    """Runs the standard decoder over a window of the text, which grows until it holds a whole record.
+
+    ijson is a third slower, sets no limit on a record's size, and loses or refuses half of a surrogate pair.
+    """
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = io.TextIOWrapper(file, "utf-8-sig", newline="")
@@ -146,8 +149,8 @@ class _Values:
                 return self._text[self._at : self._at + 1]
 
     def _more(self) -> bool:
-        held = len(self._text) - self._at
-        more = self._file.read(max(min(held, limits.RECORD_BYTES - held), _CHUNK))
+        buffered = len(self._text) - self._at
+        more = self._file.read(max(min(buffered, limits.RECORD_BYTES - buffered), _CHUNK))
         self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 

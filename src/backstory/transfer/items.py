@@ -12,9 +12,8 @@ from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.reading import fingerprint
-from backstory.ledger import log
-from backstory.ledger.log import Line
-from backstory.ledger.rows import NoteRow
+from backstory.ledger.conversations.append import draft
+from backstory.ledger.rows import Line, NoteRow
 from backstory.records import Digest, FormatName, Json
 from backstory.surrogates import whole
 from backstory.transfer.lines import Replay, Source, Thread
@@ -57,8 +56,8 @@ class Broken(NamedTuple):
 Item = Transcript | NoteRow | Thread | Replay | Broken
 
 
-class Placed(NamedTuple):
-    position: str
+class Located(NamedTuple):
+    location: str
     item: Item
 
 
@@ -66,7 +65,7 @@ def add_line(
     branch: list[Line], id: str | None, message: Any, at: float, format: FormatName = "chat", interrupted: bool = False
 ) -> None:
     """Put another product's message at the end of a branch. One with no `id` is known by all that was said so far."""
-    record, reading = log.draft(FORMATS[format], message, at, None)
+    record, reading = draft(FORMATS[format], message, at, None)
     before = branch[-1].record.batch if branch else ""
     origin = [id] if id else [before, record.mark, *reading.content.images, *(c.arguments for c in reading.calls)]
     reply = reading.role == "assistant"

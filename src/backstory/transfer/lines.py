@@ -6,7 +6,7 @@ A field may be added with a default; any other change needs a new `VERSION`.
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from backstory.records import Digest, FormatName, Json
 
@@ -30,15 +30,15 @@ class Source(Struct, kw_only=True, omit_defaults=True):
     score: Annotated[float, Meta(ge=-1e9, le=1e9)]
 
 
-class Line(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
+class Tagged(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     pass
 
 
-class Header(Line, tag="backstory-export"):
+class Header(Tagged, tag="backstory-export"):
     version: int
 
 
-class Conversation(Line, kw_only=True, tag="conversation"):
+class Conversation(Tagged, kw_only=True, tag="conversation"):
     id: str
     title: str | None = None
     metadata: Json = {}
@@ -50,7 +50,7 @@ class Conversation(Line, kw_only=True, tag="conversation"):
     erased: list[Hash] = []
 
 
-class Entry(Line, kw_only=True, tag="entry"):
+class Entry(Tagged, kw_only=True, tag="entry"):
     seq: Seq
     parent: Count
     batch: Hash
@@ -66,17 +66,17 @@ class Entry(Line, kw_only=True, tag="entry"):
     thinking_after: Count = 0
 
 
-class Erased(Line, kw_only=True, tag="erased"):
+class Erased(Tagged, kw_only=True, tag="erased"):
     seq: Seq
     parent: Count
     batch: Hash
     aside: bool = False
-    question: bool = False
+    by_user: bool = field(default=False, name="question")
     reply: bool = False
     mark: Annotated[str, Meta(pattern=r"\A([0-9a-f]{12})?\Z")] = ""  # of an assistant's message
 
 
-class Note(Line, kw_only=True, tag="note"):
+class Note(Tagged, kw_only=True, tag="note"):
     id: str
     text: str
     at: Time
@@ -87,7 +87,7 @@ class Note(Line, kw_only=True, tag="note"):
     superseded: bool = False
 
 
-class Thread(Line, kw_only=True, tag="thread"):
+class Thread(Tagged, kw_only=True, tag="thread"):
     """Where an exchange of an unnamed conversation is, or where the conversation `fork` branched off."""
 
     hash: Hash | None = None
@@ -96,12 +96,12 @@ class Thread(Line, kw_only=True, tag="thread"):
     seq: Count
 
 
-class Replay(Line, kw_only=True, tag="replay"):
+class Replay(Tagged, kw_only=True, tag="replay"):
     hash: Hash
     recalled: list[Source]
 
 
-class End(Line, tag="end"):
+class End(Tagged, tag="end"):
     pass
 
 

@@ -1,6 +1,6 @@
 """Plans the one commit that brings a stored conversation up to date with a transcript.
 
-Entries are told again by their batch and their place in it, which a tombstone keeps too. What is new is added. The live
+Entries are recognised by their batch and their order in it, which a tombstone keeps too. What is new is added. The live
 branch follows the file if that is newer, but never hides what was said here: then the new entries go after it.
 """
 
@@ -10,12 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from backstory.formats.reading import MARK_LENGTH
-from backstory.ledger import keys, log
-from backstory.ledger.branches import widest_digest
-from backstory.ledger.log import Line
-from backstory.ledger.rows import Head, Quote, Record, encode, moment, trail_of
-from backstory.ledger.shelf import Chat, View
-from backstory.stores.protocol import Span
+from backstory.ledger.conversations import digests, traces
+from backstory.ledger.conversations.append import extend
+from backstory.ledger.conversations.log import Log, View, Writes
+from backstory.ledger.rows import Head, Line, Quote, Record, moment, trail_of
 from backstory.transfer import lines
 from backstory.transfer.erasures import Erasures
 from backstory.transfer.items import Transcript, is_foreign
@@ -24,17 +22,16 @@ Quoter = Callable[[Sequence[lines.Source]], tuple[Quote, ...]]
 
 
 class Merge:
-    def __init__(self, chat: Chat, view: View, transcript: Transcript, erasures: Erasures) -> None:
+    def __init__(self, log: Log, view: View, transcript: Transcript, erasures: Erasures) -> None:
         self.head = view.head
-        self.puts: dict[str, bytes] = {}
-        self.deletes: list[Span] = []
+        # Caches hold an erased conversation as empty, so refilling one must withdraw that.
+        self.writes = Writes(log.key, withdraws=bool(view.written and not view.head.id))
         self.seqs: dict[int, int] = {}  # from the file's numbers to the store's
         self.added = self.withheld = 0
-        self.withdraws = bool(view.written and not view.head.id)  # caches hold an erased conversation as empty
 
-        self._chat, self._before, self._file = chat, view.head, transcript
-        self._stored = {record.seq: record for record in chat.records(0, view.head.last)} if view.head.id else {}
-        self._traces = list(chat.shelf.scan(keys.under(f"erased/{chat.key}/"))) if view.head.revision else []
+        self._log, self._before, self._file = log, view.head, transcript
+        self._stored = {record.seq: record for record in log.records(0, view.head.last)} if view.head.id else {}
+        self._traces = traces.all_of(log) if view.head.revision else {}
         self._newer = not view.head.id or moment(transcript.updated) > moment(view.head.updated)
         self._new: list[Line] = []
         self._refilled: list[Line] = []
@@ -52,12 +49,12 @@ class Merge:
         file, head = self._file, self.head
         self.head = replace(
             head,
-            id=self._chat.id,
+            id=self._log.id,
             title=(file.title or head.title) if self._newer else (head.title or file.title),
             metadata=head.metadata | file.metadata if self._newer else head.metadata | (file.metadata | head.metadata),
-            revision=head.revision + self.withdraws,
+            revision=head.revision + self.writes.withdraws,
         )
-        if self.head == self._before and not self.puts:
+        if self.head == self._before and not self.writes.puts:
             return False
         self.head = replace(self.head, updated=max(head.updated, file.updated) if head.id else file.updated)
         return True
@@ -67,8 +64,8 @@ class Merge:
         for record in self._stored.values():
             batches[record.batch].append(record)
         # A conversation that was erased whole, and whose id was used again, has only hashes to go by.
-        barring = (row for row in self._traces if erasures.bars_row(row[1]))
-        barred = {row[0][-MARK_LENGTH:] for row in barring} if erasures.bars_chat(self._chat.key) else set()
+        barring = (trace for trace, version in self._traces.items() if erasures.bars_trace(version))
+        barred = {trace[-MARK_LENGTH:] for trace in barring} if erasures.bars_log(self._log.key) else set()
         last = 0 if self._is_same_as_erased() else self._before.last
         for line in self._file.lines:
             record = line.record
@@ -90,7 +87,7 @@ class Merge:
         """Tell whether this restores the very entries that were erased, which may then have their numbers back."""
         if self._before.id or not self._file.native:
             return False
-        marks = {"", *(row[0][-MARK_LENGTH:] for row in self._traces)}
+        marks = {"", *(trace[-MARK_LENGTH:] for trace in self._traces)}
         return all(record.mark in marks for record, _ in self._file.lines if record.seq <= self._before.last)
 
     def _choose_branch(self) -> tuple[bool, bool]:
@@ -113,22 +110,22 @@ class Merge:
         moved = [replace(r, aside=not r.aside) for r in self._stored.values() if r.aside == (r.seq in wanted)]
         for record in moved:
             self._stored[record.seq] = record
-            self.puts[keys.numbered("log", self._chat.key, record.seq)] = encode(record)
+            self.writes.record(record)
         if moved:
             self._rewrite_from(moved[0].seq)
 
     def _rewrite_from(self, seq: int) -> None:
         """Drop the digests that reach an entry which has changed."""
-        head, self.withdraws = self.head, True
-        self.deletes.append(keys.between("digest", self._chat.key, seq - 1))
-        digest = widest_digest(self._chat, seq - 1) if head.digest >= seq else head.digest
+        head = self.head
+        self.writes.withdraw_after(seq - 1)
+        digest = digests.widest(self._log, seq - 1) if head.digest >= seq else head.digest
         self.head = replace(head, digest=digest, trim=head.trim if head.trim < seq else 0)
 
     def _write(self, at_end: bool, follows: bool, quotes: Quoter) -> None:
-        ends = {0: Head()}  # the trail and the question of the branch that ends at each entry
+        ends = {0: Head()}  # the trail and the newest user's message of the branch that ends at each entry
         for record in self._stored.values():
             ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
-        tip, placed = self._tip(), []
+        tip, numbered = self._tip(), []
         for record, reading in [*self._refilled, *self._new]:
             seq, parent, aside = self.seqs[record.seq], self.seqs.get(record.parent, 0), record.aside or not follows
             if stored := self._stored.get(seq):
@@ -139,19 +136,19 @@ class Merge:
             here = replace(
                 record, seq=seq, parent=parent, aside=aside, quotes=quotes(recalled), thinking_after=thinking_after
             )
-            placed.append(Line(here, reading))
-        for run in _runs(placed):
+            numbered.append(Line(here, reading))
+        for run in _runs(numbered):
             first = run[0].record
             start = replace(ends.get(first.parent, ends[0]), last=first.seq - 1, tip=first.parent)
-            for record, _ in log.extend(self._chat, start, run, first.batch, self.puts)[1]:
+            for record, _ in extend(self._log, start, run, first.batch, self.writes)[1]:
                 self._stored[record.seq] = record
                 ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
-        self.added = sum(not line.record.erased for line in placed)
+        self.added = sum(not line.record.erased for line in numbered)
         if self._refilled:
             self._rewrite_from(min(self.seqs[line.record.seq] for line in self._refilled))
-        if self.puts:
+        if self.writes.puts:
             end = ends[tip := self._tip()]
-            self.head = replace(self.head, tip=tip, question=end.question, trail=end.trail, exchange=None)
+            self.head = replace(self.head, tip=tip, user_seq=end.user_seq, trail=end.trail, exchange=None)
 
     def _tip(self) -> int:
         return max((record.seq for record in self._stored.values() if not record.aside), default=0)
@@ -164,8 +161,7 @@ class Merge:
         for digest in sorted(file.digests, key=lambda digest: digest.covers_through):
             through = self.seqs.get(digest.covers_through, 0)
             if through > head.digest and digest.covers_through <= self._clean_through:
-                row = encode(replace(digest, covers_through=through))
-                self.puts[keys.numbered("digest", self._chat.key, through)] = row
+                self.writes.digest(replace(digest, covers_through=through))
                 head = replace(head, digest=through)
         self.head = replace(head, trim=max(head.trim, self.seqs.get(file.trim, 0)))
 
@@ -175,22 +171,20 @@ class Merge:
         back = {
             record.mark for record, _ in self._refilled + ([] if has_tombstones else self._new) if not record.erased
         }
-        lifted = [row[0].rpartition("/")[2] for row in self._traces if row[0][-MARK_LENGTH:] in back]
         brought = self._file.erased if not self._before.id or any(r.erased for r, _ in self._new) else ()
-        self.withdraws = self.withdraws or bool(brought)  # a turn looks for them only on a shelf with an epoch
-        for place in keys.erased_places(self._chat.key, self._chat.id):
-            self.deletes += [keys.only(keys.erased(place, "", marks)) for marks in lifted]
-            self.puts |= {keys.erased(place, "", marks): b"" for marks in brought}
+        self.writes.withdraws |= bool(brought)  # a turn looks for them only on a shelf with an epoch
+        traces.lift(self._log, (trace for trace in self._traces if trace[-MARK_LENGTH:] in back), self.writes)
+        traces.leave(self._log, brought, self.writes)
 
 
 def _after(end: Head, record: Record) -> Head:
-    return Head(question=record.question, trail=trail_of(end.trail + record.mark))
+    return Head(user_seq=record.user_seq, trail=trail_of(end.trail + record.mark))
 
 
-def _runs(placed: Iterable[Line]) -> Iterator[list[Line]]:
+def _runs(numbered: Iterable[Line]) -> Iterator[list[Line]]:
     """Group the entries that one append could have made."""
     run: list[Line] = []
-    for line in placed:
+    for line in numbered:
         record, last = line.record, run[-1].record if run else None
         if last and (record.batch, record.parent, record.seq) != (last.batch, last.seq, last.seq + 1):
             yield run

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from msgspec import Struct
 
 from backstory.errors import InvalidInput
-from backstory.ledger.log import Line
+from backstory.ledger.rows import Line
 from backstory.records import Json
 from backstory.transfer.items import Transcript, add_line, seconds, shaped, title_of
 

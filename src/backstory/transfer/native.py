@@ -9,13 +9,13 @@ from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.reading import Reading
-from backstory.ledger import keys, log, notes
-from backstory.ledger.log import Line
-from backstory.ledger.rows import NoteRow, Record
+from backstory.ledger import ids
+from backstory.ledger.conversations.append import draft
+from backstory.ledger.rows import Line, NoteRow, Record
 from backstory.records import Digest
 from backstory.transfer import lines
 from backstory.transfer.files import Unreadable
-from backstory.transfer.items import Broken, Item, Placed, Transcript, seconds, shaped
+from backstory.transfer.items import Broken, Item, Located, Transcript, seconds, shaped
 
 _HEADER = lines.Header.__struct_config__.tag
 
@@ -24,12 +24,12 @@ def is_header(record: Any) -> bool:
     return isinstance(record, dict) and record.get("type") == _HEADER
 
 
-def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
+def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Located]:
     _check_version(header)
-    position, ended = "line 1", False
+    location, ended = "line 1", False
     opened: tuple[str, Transcript, int] | None = None  # a conversation whose entries are still coming
     orphaned = False  # the entries that are coming belong to a conversation that was reported as broken
-    for position, record in records:
+    for location, record in records:
         try:
             line = _line(record)
             if isinstance(line, lines.Entry | lines.Erased):
@@ -42,22 +42,22 @@ def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
                     yield _incomplete(*opened)
                 opened, orphaned, ended = None, False, isinstance(line, lines.End)
                 if isinstance(line, lines.Conversation):
-                    opened = position, _transcript(line), line.entries
+                    opened = location, _transcript(line), line.entries
                 elif isinstance(line, lines.Header):  # exports that were joined
                     _check_version(record)
                 elif not isinstance(line, lines.End):
-                    yield Placed(position, _item(line))
+                    yield Located(location, _item(line))
             if opened and len(opened[1].lines) == opened[2]:
-                yield Placed(opened[0], _checked(opened[1]))
+                yield Located(opened[0], _checked(opened[1]))
                 opened = None
         except InvalidInput as error:
             lost = f" The conversation {opened[1].id!r} was left out." if opened else ""
-            yield Placed(position, Broken(f"{error}{lost}"))
+            yield Located(location, Broken(f"{error}{lost}"))
             opened, orphaned = None, True
     if opened:
         yield _incomplete(*opened)
     if not ended:
-        yield Placed(position, Broken("The export stops here, before its end line: it was cut short."))
+        yield Located(location, Broken("The export stops here, before its end line: it was cut short."))
 
 
 def _check_version(header: Any) -> None:
@@ -74,9 +74,9 @@ def _line(record: Any) -> lines.AnyLine:
     return shaped(record, cast(type[lines.AnyLine], lines.AnyLine))
 
 
-def _incomplete(position: str, transcript: Transcript, count: int) -> Placed:
+def _incomplete(location: str, transcript: Transcript, count: int) -> Located:
     found = len(transcript.lines)
-    return Placed(position, Broken(f"The conversation {transcript.id!r} has only {found} of its {count} entries."))
+    return Located(location, Broken(f"The conversation {transcript.id!r} has only {found} of its {count} entries."))
 
 
 def _transcript(line: lines.Conversation) -> Transcript:
@@ -113,9 +113,9 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
         raise InvalidInput(f"The seq {line.seq} must be above those of its parent and of the entry before it.")
     if isinstance(line, lines.Erased):
         record = Record({}, "chat", 0.0, mark=line.mark, erased=True)
-        reading = Reading("user" if line.question else "assistant")
+        reading = Reading("user" if line.by_user else "assistant")
     else:
-        record, reading = log.draft(FORMATS[line.format], line.message, seconds(line.at, 0), None)
+        record, reading = draft(FORMATS[line.format], line.message, seconds(line.at, 0), None)
         record = replace(
             record,
             mark=replace(reading, calls=()).mark() if line.interrupted else record.mark,
@@ -125,8 +125,8 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
             thinking_after=line.thinking_after,
         )
         transcript.recalled[line.seq] = _sources(line.recalled)
-    place = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply, aside=line.aside)
-    transcript.lines.append(Line(place, reading))
+    linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply, aside=line.aside)
+    transcript.lines.append(Line(linked, reading))
 
 
 def _sources(sources: list[lines.Source]) -> list[lines.Source]:
@@ -140,7 +140,7 @@ def _item(line: lines.Note | lines.Thread | lines.Replay) -> Item:
     if not isinstance(line, lines.Note):
         return line
     key = limits.optional_text(line.key, "key")
-    if not keys.is_note_id(line.id) or (key and notes.family_of(line.id) != notes.family_of(notes.new_id(key))):
+    if not ids.is_note_id(line.id) or (key and ids.family_of(line.id) != ids.family_of(ids.new_note_id(key))):
         raise InvalidInput(f"{line.id[:40]!r} is not the id of a note, or not of one with this key.")
     return NoteRow(
         line.id,

@@ -8,32 +8,32 @@ from typing import Any
 from backstory.errors import InvalidInput
 from backstory.records import Json
 from backstory.transfer import agents, chatgpt, claude, files, messages, native
-from backstory.transfer.items import Broken, Item, Placed, Transcript
+from backstory.transfer.items import Broken, Item, Located, Transcript
 
 _UNKNOWN = "It is no conversation of ChatGPT, Claude or Backstory, and has no OpenAI-style `messages`."
 
 
-def read(path: Path, progress: Callable[[float], object]) -> Iterator[Placed]:
+def read(path: Path, progress: Callable[[float], object]) -> Iterator[Located]:
     if not (path.is_file() or path.is_dir()):
         raise InvalidInput(f"There is no file or folder at {path}.")
     if path.is_file() and files.is_sqlite(path):
-        yield from (Placed(f"{path.name}, {position}", item) for position, item in agents.read(path, progress))
+        yield from (Located(f"{path.name}, {location}", item) for location, item in agents.read(path, progress))
         return
     with files.parts_of(path) as parts:
         done, total = 0, sum(part.size for part in parts)
         for part in parts:
-            for position, item in _items(_records(part, done, total, progress)):
-                yield Placed(f"{part.name}, {position}", item)
+            for location, item in _items(_records(part, done, total, progress)):
+                yield Located(f"{part.name}, {location}", item)
             done += part.size
 
 
 def _records(part: files.Part, done: int, total: int, progress: Callable[[float], object]) -> Iterator[tuple[str, Any]]:
-    for position, record, offset in files.records(part):
-        yield position, record
+    for location, record, offset in files.records(part):
+        yield location, record
         progress((done + offset) / max(total, done + offset, 1))
 
 
-def _items(records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
+def _items(records: Iterator[tuple[str, Any]]) -> Iterator[Located]:
     if (first := next(records, None)) is None:
         return
     record = first[1]
@@ -42,17 +42,17 @@ def _items(records: Iterator[tuple[str, Any]]) -> Iterator[Placed]:
     elif isinstance(record, dict) and "role" in record:
         yield _one_conversation(chain([first], records))
     else:
-        yield from (Placed(position, _conversation(record)) for position, record in chain([first], records))
+        yield from (Located(location, _conversation(record)) for location, record in chain([first], records))
 
 
-def _one_conversation(records: Iterator[tuple[str, Any]]) -> Placed:
+def _one_conversation(records: Iterator[tuple[str, Any]]) -> Located:
     """Read a file whose records are single messages."""
     found = []
-    for position, record in records:
+    for location, record in records:
         if isinstance(record, files.Unreadable):
-            return Placed(position, Broken(record.reason))
+            return Located(location, Broken(record.reason))
         found.append(record)
-    return Placed("as one conversation", _conversation(found))
+    return Located("as one conversation", _conversation(found))
 
 
 def _conversation(record: Any) -> Item:

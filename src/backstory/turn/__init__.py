@@ -1,19 +1,25 @@
-"""One round trip: reconcile the request with the log, recall, fit the prompt to the window, record the reply.
+"""One round trip to a model, as a pipeline of functions that take and return frozen values:
 
-Nothing here calls a model or touches the network, so the wrapper, the proxy and the integrations all drive it.
+    load -> reconcile -> fit -> recall -> (the caller sends the prompt) -> record
+
+`modes/` has one driver of those steps for each owner of the history: Backstory, the application or the provider.
+Nothing here calls a model or touches the network, so the wrapper, the proxy and the integrations all use it.
 """
 
-from backstory.formats.base import Format
-from backstory.records import Json
-from backstory.turn.base import Turn
-from backstory.turn.held import HeldTurn
-from backstory.turn.managed import ManagedTurn
-from backstory.turn.scope import Origin, Scope
-from backstory.turn.threaded import ThreadedTurn
+from backstory.turn.modes.application_owned import ApplicationOwned
+from backstory.turn.modes.backstory_owned import BackstoryOwned
+from backstory.turn.modes.provider_owned import ProviderOwned
+from backstory.turn.request import Origin, Request, Scope
+from backstory.turn.round_trip import RoundTrip
+from backstory.turn.services import Services
+
+__all__ = ["BackstoryOwned", "Origin", "Request", "RoundTrip", "Scope", "Services", "begin"]
 
 
-def begin(scope: Scope, wire: Format, body: Json, origin: Origin) -> Turn:
-    """Start a turn for a scope that has a user, a conversation or both."""
-    if scope.conversation is None:
-        return ThreadedTurn(scope, wire, body, origin)
-    return (HeldTurn if wire.provider_has_history(body) else ManagedTurn)(scope, wire, body, origin)
+def begin(services: Services, request: Request) -> RoundTrip:
+    """Run the steps up to the prompt, for a scope that has a user, a conversation or both."""
+    if request.scope.conversation is None:
+        return ApplicationOwned.begin(services, request)
+    if request.wire.provider_has_history(request.body):
+        return ProviderOwned.begin(services, request)
+    return BackstoryOwned.begin(services, request)

@@ -3,40 +3,42 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from backstory.compaction.compactor import Request
-from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer
-from backstory.ledger.log import Line
-from backstory.ledger.rows import Head
-from backstory.ledger.shelf import Chat
-from backstory.turn.base import Turn
-from backstory.turn.budget import Budget
-from backstory.turn.prompt import Prompt
-from backstory.turn.step import extended
+from backstory.compaction.compactor import Backlog
+from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer, SummarizeSetting
+from backstory.ledger.rows import Line
+from backstory.turn.prompt.assembly import Prompt
+from backstory.turn.prompt.budget import Budget
+from backstory.turn.prompt.step import extended
+from backstory.turn.request import Request
+from backstory.turn.services import Services
+from backstory.turn.tail import Tail
 
 # The share of the room that stays verbatim. A small one makes cuts rare, and each cut empties the provider's cache.
 _KEPT = 0.2
 
 
-def compact_if_due(turn: Turn, chat: Chat, head: Head, prompt: Prompt, budget: Budget, answer: Sequence[Line]) -> None:
+def compact_if_due(
+    services: Services, request: Request, tail: Tail, prompt: Prompt, budget: Budget, answer: Sequence[Line]
+) -> None:
+    log, head, origin = tail.log, tail.view.head, request.origin
     full = prompt.size() + sum(line.reading.estimate() for line in answer) >= budget.compact_at
     behind = prompt.start > head.digest and not prompt.provider_summarised
-    if not (full or behind) or (summarizer := _summarizer(turn)) is None:
+    if not (full or behind) or (summarizer := _summarizer(services.summarize, request)) is None:
         return
     if full:
-        prompt = replace(prompt, steps=extended(chat.key, prompt.steps, answer, {}))
+        prompt = replace(prompt, steps=extended(log.key, prompt.steps, answer, {}))
         prompt = prompt.cut(budget.room * _KEPT, protected=2)
-    scope, origin, by_model = turn.scope, turn.origin, not isinstance(summarizer, FunctionSummarizer)
-    window = scope.engine.windows.of(origin.endpoint if by_model else "", summarizer.model)
-    request = Request(chat, prompt.start, head, summarizer, window, scope.context_tokens, budget.scale)
-    scope.engine.compactor.schedule(request, origin.loop_thread if by_model else None)
+    by_model = not isinstance(summarizer, FunctionSummarizer)
+    window = services.windows.of(origin.endpoint if by_model else "", summarizer.model)
+    backlog = Backlog(log, prompt.start, head, summarizer, window, request.scope.context_tokens, budget.scale)
+    services.compactor.schedule(backlog, origin.loop_thread if by_model else None)
 
 
-def _summarizer(turn: Turn) -> Summarizer | None:
-    setting = turn.scope.engine.settings.summarize
+def _summarizer(setting: SummarizeSetting, request: Request) -> Summarizer | None:
     if callable(setting):
         return FunctionSummarizer(setting)
     if setting is False:
         return None
-    if turn.origin.post is None:
-        return turn.origin.summarizer
-    return ModelSummarizer(turn.wire, setting or turn.model, dict(turn.body), turn.origin.post)
+    if request.origin.post is None:
+        return request.origin.summarizer
+    return ModelSummarizer(request.wire, setting or request.model, dict(request.body), request.origin.post)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from backstory.formats.base import Format
 from backstory.formats.reading import MARK_LENGTH, Reading
-from backstory.ledger.log import Line, draft
-from backstory.ledger.rows import TRAIL_MESSAGES
-from backstory.recall import block
+from backstory.ledger.conversations.append import draft
+from backstory.ledger.rows import TRAIL_MESSAGES, Line
 from backstory.records import Json
-from backstory.turn import summary
+from backstory.turn import rider
+from backstory.turn.prompt import summary
 
 
 class Incoming:
@@ -47,20 +47,20 @@ class Incoming:
         return next(filter(None, map(self.mark, reversed(range(i)))), "")
 
     def assistants(self) -> Iterator[int]:
-        """Yield the places of the assistant's messages, last first."""
+        """Yield the positions of the assistant's messages, last first."""
         for i in reversed(range(len(self.messages))):
             if self.reading(i).role == "assistant" and self.mark(i):
                 yield i
 
     def after_reply(self, i: int) -> int:
-        """Return the place after message `i` and the silent items that end its reply."""
+        """Return the position after message `i` and the silent items that end its reply."""
         end = i + 1
         while end < len(self.messages) and self.reading(end).role == "assistant" and self.reading(end).silent:
             end += 1
         return end
 
     def last_prompting(self) -> int:
-        """Return the place of the last message that is not the assistant's, or -1. What follows it is a prefill."""
+        """Return the position of the last message that is not the assistant's, or -1. What follows it is a prefill."""
         return next((i for i in reversed(range(len(self.messages))) if self.reading(i).role != "assistant"), -1)
 
     def drafts(self, start: int, speaker: str | None) -> list[Line]:
@@ -72,4 +72,4 @@ class Incoming:
 
 def _without_ours(text: str) -> str:
     """Remove what Backstory put before a message, which a client that echoes its prompts sends back."""
-    return block.strip(summary.strip(text))
+    return rider.strip(summary.strip(text))

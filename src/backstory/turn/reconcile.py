@@ -1,17 +1,18 @@
-"""Decides what is new in a request, and which entry it continues. docs/behaviour.md states the rules."""
+"""The second step: what is new in a request, and which entry it continues. docs/behaviour.md has the rules."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from backstory.formats.reading import MARK_LENGTH, fingerprint
-from backstory.ledger import keys
-from backstory.ledger.log import Line
-from backstory.ledger.rows import Exchange, Head, Spoken, decode
-from backstory.ledger.shelf import Chat, Shelf
+from backstory.ledger.conversations import traces
+from backstory.ledger.conversations.log import Log
+from backstory.ledger.rows import Exchange, Head, Line, Spoken
 from backstory.turn.incoming import Incoming
-from backstory.turn.scope import Origin, Scope
+from backstory.turn.request import Origin, Request
 from backstory.turn.tail import Tail
 
 _LOOKUPS = 64  # assistant messages looked up in one read
@@ -25,37 +26,37 @@ class Reconciled(NamedTuple):
 
 
 class _Anchor(NamedTuple):
-    place: int  # in the request
+    position: int  # in the request
     end: int  # in the log
     branches: bool  # it is surely a model's reply, so what came after it may be set aside
 
 
-def reconcile(chat: Chat, tail: Tail, incoming: Incoming, scope: Scope, origin: Origin) -> Reconciled:
-    head, after = tail.view.head, scope.after
+def reconcile(request: Request, tail: Tail) -> Reconciled:
+    incoming, scope, origin = request.incoming, request.scope, request.origin
+    log, head, after = tail.log, tail.view.head, scope.after
     if after is not None and _answers(tail, incoming, incoming.last_prompting()):
         after = None  # a later step of the tool loop that `after` began
-    anchor = _anchor(chat, head, incoming, after)
-    start = incoming.after_reply(anchor.place) if anchor else 0
+    anchor = _anchor(log, head, incoming, after)
+    start = incoming.after_reply(anchor.position) if anchor else 0
     lines = incoming.drafts(start, scope.speaker)
-    request = fingerprint(*(line.record.mark for line in lines), length=16)
-    exchange = Exchange(0, request, origin.idempotency_key)
+    exchange = Exchange(0, fingerprint(*(line.record.mark for line in lines), length=16), origin.idempotency_key)
     at_tip = anchor is not None and anchor.end == head.tip
 
     last = head.exchange
     elsewhere = at_tip or (anchor and last and anchor.branches and anchor.end != last.parent)
     if after is not None:
-        lines = _unstored(chat, lines, after)
+        lines = _unstored(log, lines, after)
     elif last and not elsewhere and _is_retry(last, exchange, origin, tail, incoming):
         after = last.parent
     elif anchor and anchor.branches and not at_tip:
-        lines, after = _branch(chat, tail, lines, anchor)
+        lines, after = _branch(tail, lines, anchor)
     elif anchor and not at_tip:
-        lines = _unstored(chat, lines, head.tip, anchor.end)
+        lines = _unstored(log, lines, head.tip, anchor.end)
 
     resent = after is not None or origin.retried or (not at_tip and next(incoming.assistants(), None) is not None)
     if resent and tail.view.epoch:
         before = incoming.mark_before(len(incoming.messages) - len(lines))
-        lines = withhold_erased(chat.shelf, chat.key, lines, before or _asked_after(chat, head, after))
+        lines = withhold_erased(lines, before or _asked_after(log, head, after), partial(traces.left, log))
         if anchor and anchor.branches:
             lines = following(before, lines)
     return Reconciled(lines, None if after == head.tip else after, exchange)
@@ -66,56 +67,56 @@ def following(mark: str, lines: list[Line]) -> list[Line]:
     return [Line(replace(line.record, follows=mark), line.reading) for line in lines[:1]] + lines[1:]
 
 
-def withhold_erased(shelf: Shelf, place: str, lines: list[Line], before: str) -> list[Line]:
-    """Keep resent messages that were erased out of the log. The model still gets one that it is asked to answer."""
+def withhold_erased(lines: list[Line], before: str, left: Callable[[list[str]], list[bool]]) -> list[Line]:
+    """Keep resent messages that were erased out of the log. The model still gets one that it is asked to answer.
+
+    `before` is the mark that the lines follow, and `left` tells which traces an erasure left.
+    """
     wanted = []
     for record, _ in lines:
-        wanted.append(keys.erased(place, before, record.mark))
+        wanted.append(before + record.mark)
         before = record.mark or before
-    erased = shelf.read(wanted).rows
     answered = max((i for i, line in enumerate(lines) if line.reading.role == "assistant"), default=-1)
     return [
-        Line(replace(line.record, erased=True), line.reading) if key in erased else line
-        for i, (line, key) in enumerate(zip(lines, wanted, strict=True))
-        if key not in erased or i > answered
+        Line(replace(line.record, erased=True), line.reading) if erased else line
+        for i, (line, erased) in enumerate(zip(lines, left(wanted), strict=True))
+        if not erased or i > answered
     ]
 
 
-def _asked_after(chat: Chat, head: Head, after: int | None) -> str:
+def _asked_after(log: Log, head: Head, after: int | None) -> str:
     """Return the mark before a resent message that opens its request: that of `after`, or before the last exchange."""
     if after is None:
         return head.trail[-3 * MARK_LENGTH : -2 * MARK_LENGTH]
-    record = chat.record(after)
+    record = log.record(after)
     return record.mark if record else ""
 
 
-def _anchor(chat: Chat, head: Head, incoming: Incoming, after: int | None) -> _Anchor | None:
-    places = incoming.assistants()
-    batch = list(islice(places, 1))
+def _anchor(log: Log, head: Head, incoming: Incoming, after: int | None) -> _Anchor | None:
+    positions = incoming.assistants()
+    batch = list(islice(positions, 1))
     if not batch or not head.last:
         return None
     if after is None and head.trail.endswith(incoming.trail(batch[0])):
         return _Anchor(batch[0], head.tip, branches=False)
     prefill_from = incoming.last_prompting() + 1
     while batch:
-        spans = [keys.between("said", f"{chat.key}/{incoming.mark(place)}", 0, after) for place in batch]
-        for place, rows in zip(batch, chat.shelf.read(spans=spans).spans, strict=True):
-            candidates = [decode(row, Spoken) for row in rows]
-            if place >= prefill_from:
+        for position, candidates in zip(batch, log.spoken(list(map(incoming.mark, batch)), after), strict=True):
+            if position >= prefill_from:
                 candidates = [spoken for spoken in candidates if spoken.reply and spoken.end == head.tip]
             if candidates:
-                return _best(incoming, place, candidates)
-        batch = list(islice(places, _LOOKUPS))
+                return _best(incoming, position, candidates)
+        batch = list(islice(positions, _LOOKUPS))
     return None
 
 
-def _best(incoming: Incoming, place: int, candidates: list[Spoken]) -> _Anchor:
-    trail = incoming.trail(place)
+def _best(incoming: Incoming, position: int, candidates: list[Spoken]) -> _Anchor:
+    trail = incoming.trail(position)
     best = max(candidates, key=lambda spoken: ([*_agreement(trail, spoken.trail), False].index(False), spoken.end))
-    agreement, reading = _agreement(trail, best.trail), incoming.reading(place)
+    agreement, reading = _agreement(trail, best.trail), incoming.reading(position)
     # A short reply in other surroundings may be an example that the caller wrote.
     telling = reading.calls or len(reading.content.text) >= _TELLING_CHARACTERS
-    return _Anchor(place, best.end, best.reply and bool(telling or len(agreement) == 1 or any(agreement[1:])))
+    return _Anchor(position, best.end, best.reply and bool(telling or len(agreement) == 1 or any(agreement[1:])))
 
 
 def _agreement(one: str, other: str) -> list[bool]:
@@ -125,22 +126,22 @@ def _agreement(one: str, other: str) -> list[bool]:
     return [one[i : i + MARK_LENGTH] == other[i : i + MARK_LENGTH] for i in starts]
 
 
-def _branch(chat: Chat, tail: Tail, lines: list[Line], anchor: _Anchor) -> tuple[list[Line], int | None]:
-    head = tail.view.head
-    following = next((r for r in chat.records(anchor.end, first=4) if r.live and r.parent == anchor.end), None)
-    if following is None:
+def _branch(tail: Tail, lines: list[Line], anchor: _Anchor) -> tuple[list[Line], int | None]:
+    log, head = tail.log, tail.view.head
+    next_record = next((r for r in log.records(anchor.end, first=4) if r.live and r.parent == anchor.end), None)
+    if next_record is None:
         return lines, anchor.end
-    if lines and lines[0].reading.role == "tool" and following.read().role != "tool":
+    if lines and lines[0].reading.role == "tool" and next_record.read().role != "tool":
         return lines, None  # the late result of a call that the chat went on without
-    unstored = _unstored(chat, lines, head.tip, anchor.end)
+    unstored = _unstored(log, lines, head.tip, anchor.end)
     # Messages that were appended after the latest reply, and that the request repeats, make no edit.
     return (unstored, None) if unstored is not lines else (lines, anchor.end)
 
 
-def _unstored(chat: Chat, lines: list[Line], tip: int, since: int | None = None) -> list[Line]:
+def _unstored(log: Log, lines: list[Line], tip: int, since: int | None = None) -> list[Line]:
     """Drop the first lines if they repeat the unanswered messages that the branch already ends with."""
     waiting: list[str] = []
-    for record in (r for r in chat.records(through=tip, reverse=True, first=4) if r.live or r.seq == tip):
+    for record in (r for r in log.records(through=tip, reverse=True, first=4) if r.live or r.seq == tip):
         if record.erased or record.read().role == "assistant":
             if since is not None and record.seq != since:
                 return lines
@@ -163,9 +164,9 @@ def _is_retry(last: Exchange, exchange: Exchange, origin: Origin, tail: Tail, in
     return origin.retried or same_results
 
 
-def _answers(tail: Tail, incoming: Incoming, place: int) -> bool:
+def _answers(tail: Tail, incoming: Incoming, position: int) -> bool:
     """Tell whether the message is the result of a call that the conversation ends with."""
-    if place < 0 or not tail.steps:
+    if position < 0 or not tail.steps:
         return False
     calls = {call.id for line in tail.steps[-1].lines for call in line.reading.calls}
-    return any(result.id in calls for result in incoming.reading(place).results)
+    return any(result.id in calls for result in incoming.reading(position).results)

@@ -1,0 +1,47 @@
+"""Looks after a store: reports its health, and makes the vectors that are missing."""
+
+from collections.abc import Callable, Sequence
+
+from backstory.engine.lifecycle import Engine
+from backstory.errors import BackstoryError
+from backstory.ledger import faults
+from backstory.ledger.shelf import Shelf
+from backstory.recall.embed.model import Model
+from backstory.recall.index import backlog
+from backstory.records import Health
+
+
+def report(engine: Engine, shelves: Sequence[Shelf]) -> Health:
+    faults.clear(engine.store, [])  # a write, which a store that can only be read refuses
+    analyzer = engine.analyzer
+    return Health(
+        store=str(engine.store),
+        users=len(shelves),
+        encoder=analyzer.model.name if analyzer else None,
+        encoder_ready=analyzer is not None and _loads(analyzer.model, download=False),
+        backlog=sum(backlog.count(shelf, analyzer) for shelf in shelves) if analyzer else 0,
+        last_fault=faults.last(engine.store),
+    )
+
+
+def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float], object] | None) -> int:
+    if (analyzer := engine.analyzer) is None:
+        return 0
+    if not _loads(analyzer.model, download=True):
+        raise BackstoryError(
+            "The encoder could not be downloaded or loaded, so no vectors were made. Search works by keywords."
+        )
+    done, total = 0, sum(backlog.count(shelf, analyzer) for shelf in shelves)
+    for made in (made for shelf in shelves for made in backlog.work_off(shelf, analyzer)):
+        done += made
+        if progress:
+            progress(done / max(total, done, 1))
+    faults.clear(engine.store, ["encoder", "indexing"] if done >= total else [])
+    return done
+
+
+def _loads(model: Model, download: bool) -> bool:
+    try:
+        return model.load(download)
+    except Exception:  # the hub and the runtime have many errors of their own
+        return False

@@ -1,0 +1,31 @@
+"""The arguments of `Memory` that shape its turns, checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from backstory import limits
+from backstory.compaction.summarizers import SummarizeSetting
+from backstory.errors import InvalidInput
+from backstory.recall.text.language import check_language
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    context_tokens: int
+    summarize: SummarizeSetting
+    recall: bool
+    recall_tokens: int
+    recall_timeout: float
+    language: str
+    embedder: Any
+
+    def __post_init__(self) -> None:
+        summarize, timeout = self.summarize, self.recall_timeout
+        if not (summarize is None or summarize is False or callable(summarize)):
+            limits.checked_text(summarize, "summariser (a model's name, a function, False or None)")
+        limits.check_not_async(summarize, "summarize")
+        if not isinstance(timeout, int | float) or not 0 < timeout <= 3600:
+            raise InvalidInput(f"`recall_timeout` must be seconds, above 0 and up to 3600, not {timeout!r}.")
+        check_language(self.language)
+        limits.checked_count(self.context_tokens, "context_tokens", 1)
+        limits.checked_count(self.recall_tokens, "recall_tokens")

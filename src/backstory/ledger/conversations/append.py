@@ -1,0 +1,156 @@
+"""Appends to a log: one atomic commit, made exactly once, whoever else is writing."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from backstory import limits
+from backstory.errors import Conflict
+from backstory.formats.base import Format
+from backstory.formats.reading import MARK_LENGTH, fingerprint
+from backstory.ledger import derivations, ids, sources
+from backstory.ledger.conversations import digests
+from backstory.ledger.conversations.branches import plan_move
+from backstory.ledger.conversations.log import Log, View, Writes
+from backstory.ledger.conversations.threads import Links
+from backstory.ledger.rows import Erasure, Exchange, Head, Line, Record, Spoken, ThreadEnd, Usage, trail_of
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import encode
+from backstory.ledger.shelf import Shelf, until_won
+
+_OVERTAKEN = "Something that this turn had read was erased meanwhile, so it was not saved. Send it again."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Addition:
+    lines: Sequence[Line]
+    after: int | None = None
+    expect: int | None = None
+    exchange: Exchange | None = None  # its parent is filled in here
+    trim: int = 0
+    usage: Usage | None = None
+    quoted: Sequence[str] = ()  # the ids that were recalled into the prompt
+    amended: Sequence[Record] = ()  # earlier records to write again
+    links: Links | None = None
+    batch: str = field(default_factory=lambda: os.urandom(8).hex())
+
+
+class Appended(NamedTuple):
+    lines: list[Line]  # empty if the conversation was erased meanwhile
+    view: View | None  # set if nothing else touched the conversation since the caller read it
+
+
+def draft(wire: Format, message: Any, at: float, speaker: str | None) -> Line:
+    """Check a caller's message and return a copy that is ready to append. `speaker` names a user's message."""
+    message = limits.checked_json(message, "message")
+    reading = wire.read(message)
+    if reading.role != "user" or speaker is None:
+        name = message.get("name") if reading.role in ("user", "assistant") and "role" in message else None
+        speaker = name if isinstance(name, str) and name else None
+    return Line(Record(message, wire.name, at, mark=reading.mark(), speaker=speaker), reading)
+
+
+def append(log: Log, addition: Addition, began: View) -> Appended:
+    """Commit the lines. `began` is the view that the caller based them on."""
+    view = began
+
+    def attempt() -> Appended | None:
+        nonlocal view
+        if addition.expect not in (None, view.head.last):
+            raise Conflict(f"Expected the last seq to be {addition.expect}, but it is {view.head.last}.")
+        if done := _commit(log, addition, began, view):
+            return done
+        earlier, (view, newer, *_) = view, log.news(view.head.last)
+        # A store that lost its connection sends a commit again, and then fails its own condition.
+        if landed := [record for record in newer if record.batch == addition.batch]:
+            return Appended([Line(r, line.reading) for r, line in zip(landed, addition.lines, strict=False)], None)
+        if view.epoch != earlier.epoch and _erased_meanwhile(log, addition, earlier):
+            return Appended([], None)
+        return None
+
+    return until_won(attempt)
+
+
+def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended | None:
+    head, writes = view.head, Writes(log.key)
+    unedited = head.revision == began.head.revision
+    moves = addition.after is not None and addition.after != head.tip
+    for record in addition.amended if unedited else ():
+        writes.record(record)
+    if moves:
+        move = plan_move(log, head, addition.after or 0, began.head.last)
+        head = move.head
+        writes.withdraw_after(move.fork)
+        for record in move.hidden + move.revived:
+            writes.record(record)
+    exchange = addition.exchange and replace(addition.exchange, parent=head.tip)
+    head, lines = extend(log, head, addition.lines, addition.batch, writes)
+    head = replace(
+        head,
+        exchange=exchange,
+        trim=max(head.trim, addition.trim) if unedited else head.trim,
+        usage=addition.usage or head.usage,
+    )
+    head = digests.honour_provider(log, head, lines, writes)
+    if addition.links:
+        writes.puts |= addition.links.rows(ThreadEnd(log.key, head.last))
+    committed = log.commit(view, head, writes)
+    if committed is None:
+        return None
+    undisturbed = (view.written, view.epoch) == (began.written, began.epoch) and not moves
+    return Appended(lines, committed if undisturbed else None)
+
+
+def extend(log: Log, head: Head, drafts: Sequence[Line], batch: str, writes: Writes) -> tuple[Head, list[Line]]:
+    """Number the drafts after the head, add their rows to `writes`, and return the new head with them."""
+    seq, parent, user_seq, trail = head.last, head.tip, head.user_seq, head.trail
+    end = seq + len(drafts)
+    lines = []
+    for record, reading in drafts:
+        seq += 1
+        user_seq = seq if reading.role == "user" else user_seq
+        follows, trail = record.follows or trail[-MARK_LENGTH:], trail_of(trail + record.mark)
+        record = replace(record, seq=seq, parent=parent, user_seq=user_seq, batch=batch, follows=follows)
+        writes.record(record.tombstone() if record.erased else record)
+        if reading.role == "assistant" and record.mark:
+            spoken = Spoken(trail, end if record.reply else seq, record.reply)
+            writes.puts[keys.numbered("said", f"{log.key}/{record.mark}", seq)] = encode(spoken)
+        for source_id in (quoted for result in reading.results for quoted in ids.quoted_in(result.content.text)):
+            writes.puts[derivations.copy_key(source_id, ids.entry_id(log.key, seq))] = b""
+        lines.append(Line(record, reading))
+        parent = seq
+    updated = max([head.updated, *(line.record.at for line in lines)])
+    return replace(head, id=log.id, last=seq, tip=parent, user_seq=user_seq, trail=trail, updated=updated), lines
+
+
+def check_quoted(log: Log, addition: Addition, began: View, also: Sequence[Shelf]) -> None:
+    """Raise `Conflict` if something quoted from other shelves is gone, since a commit can guard only its own."""
+    missing = set(addition.quoted)
+    for shelf in (*also, log.shelf):
+        missing -= sources.unerased(shelf, missing)
+    if missing and not _erased_meanwhile(log, addition, began):
+        raise Conflict(_OVERTAKEN)
+
+
+def speaker_hash(speaker: str) -> str:
+    return fingerprint("speaker", speaker, length=16)
+
+
+def _erased_meanwhile(log: Log, addition: Addition, began: View) -> bool:
+    """Tell whether the whole conversation went. Raise `Conflict` if only something that the turn had read did."""
+    erasures = log.shelf.erasures(began.epoch)
+    if any(erasure.empties(log.key) for erasure in erasures):
+        return True
+    if any(_touches(erasure, log, addition) for erasure in erasures):
+        raise Conflict(_OVERTAKEN)
+    return False
+
+
+def _touches(erasure: Erasure, log: Log, addition: Addition) -> bool:
+    if erasure.speaker in {speaker_hash(line.record.speaker) for line in addition.lines if line.record.speaker}:
+        return True
+    read_history = addition.exchange is not None
+    return (read_history and log.key in map(ids.log_key_of, erasure.ids)) or any(map(erasure.reaches, addition.quoted))

@@ -1,0 +1,116 @@
+"""Links the exchanges of a user who names no conversation. Each run of them is stored as a *thread*.
+
+A link is a hash that the next request can work out again. It leads to where an exchange was stored, or to what was
+recalled into it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from backstory.ledger import ids, notes, sources
+from backstory.ledger.rows import NoteRow, Quote, ThreadEnd
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode, encode
+from backstory.ledger.shelf import ReadAhead, Shelf, until_won
+from backstory.runtime.lru import Lru
+from backstory.stores.protocol import Commit
+
+_READ_AHEAD_KEYS = 100_000
+
+
+class Links(NamedTuple):
+    """What to store with an exchange."""
+
+    ends: Sequence[str]  # these lead to the exchange's end
+    replays: Mapping[str, Sequence[Quote]]
+    forked: ThreadEnd | None  # set if the exchange begins a thread that continues another
+
+    def rows(self, end: ThreadEnd) -> dict[str, bytes]:
+        forks = {end.log_key: self.forked} if self.forked else {}
+        return _rows(dict.fromkeys(self.ends, end) | forks, self.replays)
+
+
+class Followed(NamedTuple):
+    """Where a request's links led, in one snapshot."""
+
+    shelf: Shelf  # answers from that snapshot what it can
+    version: int
+    epoch: int
+    end: ThreadEnd | None
+    replays: dict[str, list[Quote]]
+    pinned: list[NoteRow]
+
+
+class Threads:
+    """Remembers which rows the turn after each exchange will want, so that its first read can fetch them all."""
+
+    def __init__(self) -> None:
+        self._expected: Lru[str, set[str]] = Lru(_READ_AHEAD_KEYS)
+
+    def follow(self, shelf: Shelf, end: str, replays: Sequence[str]) -> Followed:
+        expected, wanted = self._expected.get(shelf.name + end) or set(), {link: _replay(link) for link in replays}
+        snapshot = shelf.read([_end(end), *wanted.values(), *expected], [notes.PINNED])
+        rows = snapshot.rows
+        return Followed(
+            replace(shelf, ahead=ReadAhead(expected, snapshot, set())),
+            snapshot.version,
+            snapshot.epoch,
+            decode(rows[_end(end)], ThreadEnd) if _end(end) in rows else None,
+            {link: decode(rows[key], list[Quote]) for link, key in wanted.items() if key in rows},
+            notes.live(snapshot.spans[0]),
+        )
+
+    def expect(self, shelf: Shelf, log_key: str, links: Links) -> None:
+        """Expect the next turn to read what this one read from `Followed.shelf`, and what it is about to store."""
+        quotes = (quote for replay in links.replays.values() for quote in replay)
+        wanted = {*(shelf.ahead.asked if shelf.ahead else ()), keys.head(log_key), _end(log_key)}
+        wanted.update(sources.keys_for(quotes))
+        for link in links.ends:
+            self._expected.put(shelf.name + link, wanted, len(wanted))
+
+
+def forked_from(shelf: Shelf, log_key: str) -> ThreadEnd | None:
+    return shelf.get(_end(log_key), ThreadEnd)
+
+
+def all_ends(shelf: Shelf) -> Iterator[tuple[str, ThreadEnd]]:
+    """Yield each link to an exchange, and each key of a forked thread, with where it leads."""
+    return ((keys.parts(row[0])[0], decode(row, ThreadEnd)) for row in shelf.scan(keys.under("thread")))
+
+
+def is_fork(link: str) -> bool:
+    return len(link) == ids.LOG_KEY_LENGTH
+
+
+def all_replays(shelf: Shelf) -> Iterator[tuple[str, list[Quote]]]:
+    return ((keys.parts(row[0])[0], decode(row, list[Quote])) for row in shelf.scan(keys.under("replay")))
+
+
+def restore(
+    shelf: Shelf, ends: Mapping[str, ThreadEnd], replays: Mapping[str, Sequence[Quote]], check: Callable[[int], None]
+) -> None:
+    """Store the links that are not there yet. `check` is given the epoch before each try, and may raise."""
+    rows = _rows(ends, replays)
+
+    def attempt() -> int | None:
+        snapshot = shelf.read(list(rows))
+        check(snapshot.epoch)
+        puts = {key: body for key, body in rows.items() if key not in snapshot.rows}
+        return shelf.commit(Commit(epoch=snapshot.epoch, puts=puts)) if puts else snapshot.version
+
+    if rows:
+        until_won(attempt)
+
+
+def _rows(ends: Mapping[str, ThreadEnd], replays: Mapping[str, Sequence[Quote]]) -> dict[str, bytes]:
+    rows = {_end(link): encode(end) for link, end in ends.items()}
+    return rows | {_replay(link): encode(quotes) for link, quotes in replays.items()}
+
+
+def _end(link: str) -> str:
+    return f"thread/{link}"
+
+
+def _replay(link: str) -> str:
+    return f"replay/{link}"

@@ -1,0 +1,113 @@
+"""The things that can be erased."""
+
+import os
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from backstory.ledger import ids, notes
+from backstory.ledger.conversations.append import speaker_hash
+from backstory.ledger.conversations.log import Log
+from backstory.ledger.erasure.plan import Plan
+from backstory.ledger.rows import Erasure, Record
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import encode
+from backstory.ledger.shelf import Shelf, until_won
+from backstory.records import Erased
+from backstory.stores.protocol import Commit
+
+
+def forget_entry(log: Log, seq: int) -> Erased:
+    """Erase the entry, and the copies of it that regenerating or retrying set aside, which no search would find."""
+
+    def fill(plan: Plan) -> None:
+        view, record = log.view(), log.record(seq)
+        if record is None or record.erased:
+            return
+        others = plan.records(log.key, view.head) if view.head.revision and record.mark else []
+        copies = [other for other in others if other.aside and other.mark == record.mark and other.seq != seq]
+        plan.remove_entries(log.key, view.head, view.written, [record, *copies])
+
+    return _erase(log.shelf, fill)
+
+
+def forget_note(shelf: Shelf, note_id: str) -> Erased:
+    """Erase the note, and with a current note the older ones that it superseded."""
+
+    def fill(plan: Plan) -> None:
+        family = notes.stored(shelf, ids.family_of(note_id))
+        named = [note for note in family if note.id == note_id]
+        plan.remove_notes(family if named and not named[0].superseded else named)
+
+    return _erase(shelf, fill)
+
+
+def erase_log(log: Log) -> Erased:
+    def fill(plan: Plan) -> None:
+        view = log.view()
+        plan.remove_log(log.key, view.head, view.written)
+        plan.logs.add(log.key)
+
+    return _erase(log.shelf, fill)
+
+
+def erase_speaker(shelf: Shelf, speaker: str) -> Erased:
+    def fill(plan: Plan) -> None:
+        for log_key, (head, written) in plan.every_head().items():
+            said = [record for record in plan.records(log_key, head) if record.speaker == speaker]
+            plan.remove_entries(log_key, head, written, said)
+        plan.speaker = speaker_hash(speaker)
+
+    return _erase(shelf, fill)
+
+
+def erase_shelf(shelf: Shelf) -> Erased:
+    def fill(plan: Plan) -> None:
+        for log_key, (head, written) in plan.every_head().items():
+            plan.remove_log(log_key, head, written)
+        plan.remove_notes(notes.stored(shelf))
+        plan.remove_everything()
+
+    return _erase(shelf, fill)
+
+
+def sweep(shelf: Shelf, idle_since: float | None) -> Erased:
+    """Erase the conversations last written before `idle_since`, and expired notes."""
+
+    def fill(plan: Plan) -> None:
+        for log_key, (head, written) in shelf.heads().items():
+            if idle_since is not None and head.updated <= idle_since:
+                plan.remove_log(log_key, head, written)
+        now, stored = time.time(), notes.stored(shelf)
+        ended = {note.key for note in stored if note.expired(now) and not note.superseded} - {None}
+        plan.remove_notes([note for note in stored if note.expired(now) or note.key in ended])
+
+    return _erase(shelf, fill)
+
+
+def _erase(shelf: Shelf, fill: Callable[[Plan], None]) -> Erased:
+    known: dict[int, dict[str, list[Record]]] = {}  # by epoch, since another erasure changes the logs
+
+    def attempt() -> Erased | None:
+        nonlocal known
+        epoch = shelf.read().epoch
+        known = {epoch: known.get(epoch, {})}
+        fill(plan := Plan(shelf, known[epoch]))
+        # An erasure that finds nothing is still written if it names something, to stop a first turn in flight.
+        if (erasure := plan.finish()) == Erasure():
+            return plan.counts
+        key, body = keys.erasure(epoch + 1), encode(replace(erasure, batch=os.urandom(8).hex()))
+        commit = Commit(
+            epoch=epoch,
+            expect=plan.expect,
+            deletes=plan.deletes,
+            puts={key: body} | plan.puts,
+            label=b"" if plan.everything else None,
+            withdraws=True,
+        )
+        # The second test finds a commit that landed just before its connection was lost.
+        landed = shelf.commit(commit) or any(row[2] == body for row in shelf.read([key]).rows.values())
+        return plan.counts if landed else None
+
+    return until_won(attempt)

@@ -1,0 +1,1 @@
+"""The stored format: where each row lives (`keys`), and its bytes (`codec`). Only the ledger imports this."""

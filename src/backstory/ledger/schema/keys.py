@@ -1,0 +1,75 @@
+"""Where each kind of row lives on a shelf. LOG is a hash of a conversation's id, and ID that of an entry or note.
+
+    head/LOG                Head: a conversation's state
+    log/LOG/SEQ             Record: an entry
+    said/LOG/MARK/SEQ       Spoken: finds an assistant message that a client resends
+    erased/LOG/MARKS        empty: a trace, which says that this message, after that one, was erased
+    erased/threads/MARKS    the same for all threads, since they fork
+    lease/LOG               when the process that is summarising must have finished
+    opened                  empty: written when a conversation begins, so that an erasure can tell
+    thread/HASH             ThreadEnd: where an exchange of a thread was stored
+    thread/LOG              ThreadEnd: where this thread forked from another
+    replay/HASH             the quotes that were recalled into an exchange of a thread
+    note/ID                 NoteRow
+    pinned/ID               a copy of each live pinned note, so that a turn reads no others
+    erasure/EPOCH           Erasure: tells caches, and turns in flight, what went
+
+Derived rows, whose keys name their sources (see `derivations`):
+
+    derived/ID/SIGNATURE    the source's search terms and vectors
+    copy/ID/ENTRY           empty: this entry is a tool's result that quotes the source
+    digest/LOG/SEQ          Digest: a summary of the log up to this seq
+"""
+
+from backstory.ledger import ids
+from backstory.stores.protocol import Span
+
+OPENED = "opened"
+
+
+def kind_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def parts(key: str) -> list[str]:
+    """Return what follows the key's kind."""
+    return key.split("/")[1:]
+
+
+def under(*parts: str, limit: int | None = None, reverse: bool = False) -> Span:
+    prefix = "/".join(parts) + "/"
+    return Span(prefix, prefix + "~", limit, reverse)
+
+
+def starting(kind: str, start: str) -> Span:
+    return Span(f"{kind}/{start}", f"{kind}/{start}~")
+
+
+def only(key: str) -> Span:
+    return Span(key, key + "!")
+
+
+def between(
+    kind: str, log_key: str, after: int, through: int | None = None, limit: int | None = None, reverse: bool = False
+) -> Span:
+    """The rows of one kind with `after < seq <= through`."""
+    stop = f"{kind}/{log_key}/~" if through is None else numbered(kind, log_key, through) + "!"
+    return Span(numbered(kind, log_key, after) + "!", stop, limit, reverse)
+
+
+def numbered(kind: str, log_key: str, seq: int) -> str:
+    return f"{kind}/{log_key}/{seq:010}"
+
+
+def head(log_key: str) -> str:
+    return f"head/{log_key}"
+
+
+def erasure(epoch: int) -> str:
+    return f"erasure/{epoch:010}"
+
+
+def source(source_id: str) -> str:
+    """The key of the entry or note with this id."""
+    entry = ids.parse_entry_id(source_id)
+    return numbered("log", *entry) if entry else f"note/{source_id}"

@@ -1,0 +1,98 @@
+"""Entries and notes as plain text, which is what gets searched and quoted."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from backstory.ledger import ids
+from backstory.ledger.rows import Head, NoteRow, Quote, Record
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode
+from backstory.ledger.shelf import Shelf
+from backstory.stores.protocol import Row
+
+
+class Source(Struct, frozen=True):
+    """A live message or note. Times are seconds since 1970."""
+
+    id: str
+    text: str
+    role: Literal["user", "assistant", "tool", "note"]
+    at: float
+    speaker: str | None = None
+    conversation: str | None = None
+    seq: int | None = None
+    tags: tuple[str, ...] = ()
+    pinned: bool = False
+    expires: float | None = None
+
+
+def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
+    reading = record.read()
+    text = reading.described()
+    if reading.role == "system" or not text.strip():
+        return None
+    entry_id = ids.entry_id(log_key, record.seq)
+    return Source(entry_id, text, reading.role, record.at, record.speaker, conversation, record.seq)
+
+
+def of_note(note: NoteRow) -> Source:
+    return Source(note.id, note.text, "note", note.at, tags=note.tags, pinned=note.pinned, expires=note.expires)
+
+
+def in_rows(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, Source | None]:
+    """Return the ids of the entries and notes among the rows. One that is not live, or has no text, has no source."""
+    by_id: dict[str, Source | None] = {}
+    for row in rows:
+        if (kind := keys.kind_of(row[0])) == "note":
+            note = decode(row, NoteRow)
+            by_id[note.id] = None if note.superseded else of_note(note)
+        elif kind == "log":
+            log_key, record = keys.parts(row[0])[0], decode(row, Record)
+            named = record.live and conversations.get(log_key)
+            by_id[ids.entry_id(log_key, record.seq)] = of_record(log_key, named, record) if named else None
+    return by_id
+
+
+def conversations_in(rows: Iterable[Row]) -> dict[str, str]:
+    """Return the conversation's id for each head among the rows, by its log's key."""
+    return {keys.parts(row[0])[0]: decode(row, Head).id for row in rows if keys.kind_of(row[0]) == "head"}
+
+
+def keys_for(quotes: Iterable[Quote]) -> list[str]:
+    """Return the keys of the quotes' sources, and of the heads that name their conversations."""
+    quoted = {quote.id for quote in quotes}
+    heads = {keys.head(ids.log_key_of(source_id)) for source_id in quoted if not ids.is_note_id(source_id)}
+    return [*map(keys.source, quoted), *heads]
+
+
+def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[Quote, Source]:
+    """Look up the quotes whose sources are still there, and on a shelf that the caller may still read."""
+    by_shelf: dict[str, list[Quote]] = defaultdict(list)
+    for quote in quotes:
+        by_shelf[quote.shelf or own.name].append(quote)
+    resolved, now = {}, time.time()
+    for shelf in (own, *also):
+        if not (wanted := by_shelf.get(shelf.name)):
+            continue
+        rows = shelf.read(keys_for(wanted)).rows.values()
+        by_id = in_rows(rows, conversations_in(rows))
+        for quote in wanted:
+            source = by_id.get(quote.id)
+            if source and (source.expires is None or source.expires > now):
+                resolved[quote] = source
+    return resolved
+
+
+def look_up(shelf: Shelf, source_id: str) -> Source | None:
+    return next(iter(resolve(shelf, (), [Quote(source_id, 0, 0, 0)]).values()), None)
+
+
+def unerased(shelf: Shelf, source_ids: Collection[str]) -> set[str]:
+    """Return the ids that are stored on the shelf, whether live or not."""
+    wanted = {keys.source(source_id): source_id for source_id in source_ids}
+    rows = shelf.read(list(wanted)).rows.values() if wanted else ()
+    return {wanted[row[0]] for row in rows if keys.kind_of(row[0]) == "note" or not decode(row, Record).erased}

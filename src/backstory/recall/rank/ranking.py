@@ -1,0 +1,134 @@
+"""One index's answer to a query: its candidates in order, each able to quote itself and say why it is there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backstory.ledger.sources import Source
+from backstory.recall.arrays import Array
+from backstory.recall.index import analysis
+from backstory.recall.rank import networks, similarity
+from backstory.recall.rank.evidence import Evidence
+from backstory.recall.rank.excerpt import excerpt
+from backstory.recall.rank.features import Description
+from backstory.recall.text import cues
+from backstory.recall.values import Match
+from backstory.runtime.cached import cached_property
+
+_FAINT_COSINE = 0.12
+_CLEAR_COSINE = 0.3
+_FAINTLY_RELATED, _CLEARLY_RELATED = 0.1, 0.2
+_REPEAT_FADE = 0.01
+
+
+class Ranking:
+    """`gate` is the chance that any of the candidates is wanted."""
+
+    def __init__(self, evidence: Evidence, described: Description, models: networks.Models) -> None:
+        self.evidence, self.index, self.parsed = evidence, evidence.index, evidence.parsed
+        self.described, self.features = described, described.features
+        self.gate, self.shares, self.scores = networks.judge(described, models)
+
+    def best(self, limit: int) -> list["Ranked"]:
+        """Return the best candidates that have some reason to be there. Ties go to the newer."""
+        slots = np.flatnonzero(self._reasoned())[::-1]
+        rows = self.described.rows[slots]
+        prints = self.index["fingerprint"][rows]
+        _, newest, group = np.unique(prints, return_index=True, return_inverse=True)
+        # The newest copy of a text stands in for its best copy, and the older ones fade.
+        leader = np.empty(len(newest), np.intp)
+        rising = np.argsort(self.shares[slots], kind="stable")
+        leader[group[rising]] = slots[rising]
+        repeat = newest[group] != np.arange(len(slots))
+        fade = np.where(repeat, _REPEAT_FADE, 1.0)
+        scores, shares = self.scores[leader[group]] * fade, self.shares[leader[group]] * fade
+        best = np.argsort(-scores, kind="stable")[:limit]
+        columns = (column[best].tolist() for column in (slots, rows, scores, shares, repeat))
+        return [Ranked(self, *values) for values in zip(*columns, strict=True)]
+
+    def supported(self) -> Array:
+        """Tell which candidates, or their neighbours, plainly touch the query's topic, or limit what it may advise."""
+        features = self.features
+        plain = (features["exact"] > 0) | (features["related"] >= _CLEARLY_RELATED) | features["in_period"]
+        plain |= features["advice_standing"] * (features["limit"] | features["taste"]) > 0
+        plain |= (features["window"] >= 0.3) & (features["with_neighbours"] >= 0.3)
+        return plain | (features["cosine"] >= _CLEAR_COSINE) if self.described.embedded else plain
+
+    def reasons(self, slot: int, row: int) -> str:
+        """Say why a candidate is there."""
+        features, period, reasons = self.features, self.parsed.period, []
+        if words := self.evidence.matched_words(row)[:4]:
+            reasons.append(f"words: {', '.join(words)}")
+        if self.described.embedded and features["cosine"][slot] >= _CLEAR_COSINE:
+            reasons.append("similar meaning")
+        elif not words and features["related"][slot] >= _FAINTLY_RELATED:
+            reasons.append("related words")
+        if period and (features["in_period"][slot] or features["mentions_period"][slot]):
+            reasons.append(f"date: {period[2]}")
+        if features["subject"][slot]:
+            reasons.append(f"said by {self.index.source(row).speaker}")
+        if features["answers"][slot] >= 0.5:
+            reasons.append("answers a matching question")
+        if not reasons and self.index["cues"][row] & cues.STANDING:
+            reasons.append("a lasting fact or preference")
+        return "; ".join(reasons) or ("next to a match" if features["window"][slot] else "loosely related")
+
+    def _reasoned(self) -> Array:
+        features, asked = self.features, self.described.asked
+        reasons = [
+            features["exact"] > 0,
+            features["related"] >= np.where(features["first_person"], _FAINTLY_RELATED, _CLEARLY_RELATED),
+            features["answers"] >= 0.5,
+            (features["in_period"] | features["mentions_period"]) & ~features["assistant"],
+            features["advice_standing"] * features["limit"] > 0,
+            features["identity_identity"] > 0,
+            features["subject"] & (asked["terms"] < 0.5),
+        ]
+        if self.described.embedded:
+            reasons += [
+                features["cosine"] >= np.where(features["first_person"], _FAINT_COSINE / 2, _FAINT_COSINE),
+                features["with_neighbours"] >= 0.5,
+                features["advice_standing"] > 0,
+            ]
+        return np.any(reasons, axis=0)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """One candidate of a ranking."""
+
+    ranking: Ranking
+    slot: int
+    row: int
+    score: float
+    share: float
+    repeat: bool
+
+    @cached_property
+    def source(self) -> Source:
+        return self.ranking.index.source(self.row)
+
+    def match(self, characters: int) -> Match:
+        """Return it with its best stretch of about so many characters."""
+        source = self.source
+        if len(source.text) <= characters:
+            return Match(source, 0, len(source.text), self.score, self._why)
+        bounds = analysis.passage_bounds(source)
+        start, end = excerpt(source.text, bounds, self._worth(len(bounds)), characters, self.ranking.parsed)
+        return Match(source, start, end, self.score, self._why)
+
+    def _worth(self, count: int) -> list[float]:
+        """Return how well each passage matches."""
+        described, worth = self.ranking.described, [0.0] * count
+        for passage, cover in described.passages.of(self.slot):
+            worth[passage] = cover
+        if self.source.role in ("user", "note"):
+            embedded = analysis.embedded_passages(count)
+            cosines = similarity.passage_cosines(self.ranking.evidence, self.row)
+            for passage, cosine in zip(embedded, cosines, strict=True) if len(cosines) == len(embedded) else ():
+                worth[passage] += max(cosine, 0)
+        return worth
+
+    @cached_property
+    def _why(self) -> str:
+        return self.ranking.reasons(self.slot, self.row)

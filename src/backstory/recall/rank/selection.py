@@ -1,0 +1,148 @@
+"""Fills a token budget from ranked candidates: no repeats, the newest of rival facts, and the neighbours they need."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from backstory import tokens
+from backstory.ledger.sources import Source
+from backstory.recall import block
+from backstory.recall.arrays import near_top
+from backstory.recall.index import analysis
+from backstory.recall.index.table import NOTE
+from backstory.recall.rank.evidence import Evidence
+from backstory.recall.rank.parsing import Parsed
+from backstory.recall.rank.ranking import Ranked, Ranking
+from backstory.recall.text import cues
+from backstory.recall.text.words import Words
+from backstory.recall.values import Match
+
+GATE = 0.4  # under a half: a missed allergy costs more than a needless line
+_LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.2  # of the best candidate's
+_CONSIDERED = 60
+_MOST_MISSES = 3
+_SENTENCE, _FRAGMENT = 130, 40  # characters
+_CHARACTERS_PER_TOKEN = 3
+_NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
+_ASKS = cues.BIT["asks"] | cues.BIT["request"]
+
+
+def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Match]:
+    """Return what is worth injecting, best first."""
+    chosen = _Chosen(parsed, budget)
+    wanted = []
+    for ranking in rankings:
+        if ranking.gate >= GATE and (ranked := ranking.best(_CONSIDERED)):
+            chosen.note_prompt(ranking.evidence)
+            least = np.where(ranking.supported(), _LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE) * ranked[0].share
+            wanted += [each for each in ranked if each.share >= least[each.slot] and not each.repeat]
+    misses = 0
+    for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), parsed.words):
+        misses += not chosen.offer(each)
+        if misses == _MOST_MISSES:
+            break
+    return sorted(chosen.matches, key=lambda match: -match.score)
+
+
+def _newest_rival_first(wanted: list[Ranked], words: Words) -> Iterator[Ranked]:
+    """Yield the candidates, led by the latest restatement of the best one: it may be the only one still true."""
+    if wanted and (best := wanted[0].source).role in ("user", "note"):
+        terms = _terms(words, wanted[0].match(2 * _SENTENCE))
+        later = [each for each in wanted if each.source.at > best.at and each.source.role in ("user", "note")]
+        for each in sorted(later, key=lambda each: -each.source.at):
+            if each.source.speaker == best.speaker and len(each.source.text) <= 3 * len(best.text) + _SENTENCE:
+                others = _terms(words, each.match(2 * _SENTENCE))
+                if 3 * len(terms & others) >= len(terms | others) or each.share >= 0.5 * wanted[0].share:
+                    yield each
+                    break
+    yield from wanted
+
+
+class _Chosen:
+    def __init__(self, parsed: Parsed, budget: int) -> None:
+        self._words, self._asked = parsed.words, parsed.query.text.strip().casefold()
+        self.matches: list[Match] = []
+        self._budget = self._room = budget
+        self._shared: set[str] = set()
+        self._prints: set[int] = set()
+        self._said: list[tuple[Source, set[int]]] = []
+
+    def note_prompt(self, evidence: Evidence) -> None:
+        """Remember what the prompt already says, so that it is not said again."""
+        index = evidence.index
+        shown = evidence.visible & ~evidence.allowed
+        self._prints.update(index["fingerprint"][shown].tolist())
+        for row in near_top(evidence.cover * (shown & (index["role"] <= NOTE) & (index["length"] < 40)), 5)[:20]:
+            source = index.source(row)
+            self._said.append((source, self._words.ids(source.text[:1000])))
+
+    def offer(self, ranked: Ranked) -> bool:
+        """Add a candidate unless it repeats something. Return False if there was no room for it."""
+        index, source = ranked.ranking.index, ranked.source
+        fingerprint = int(index["fingerprint"][ranked.row])
+        if fingerprint in self._prints or any(match.source.id == source.id for match in self.matches):
+            return True
+        size = int(_SENTENCE + min(1.0, 3 * ranked.share) * self._budget * _CHARACTERS_PER_TOKEN / 3)
+        match = ranked.match(size)
+        terms = _terms(self._words, match)
+        if self._repeats(source, terms):
+            return True
+        asked_before = source.text.strip().casefold() == self._asked
+        if not (asked_before and index["cues"][ranked.row] & _ASKS):
+            # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
+            least = _SENTENCE if self.matches else _FRAGMENT // 2
+            while not self._add(match):
+                if size <= least:
+                    return False
+                size = max(least, min(size, match.end - match.start) * 2 // 3)
+                match = ranked.match(size)
+            self._prints.add(fingerprint)
+            self._said.append((source, terms))
+            if neighbour := _neighbour(ranked.ranking, ranked):
+                self._add(neighbour)
+        return True
+
+    def _add(self, match: Match) -> bool:
+        if any(other.source.id == match.source.id for other in self.matches):
+            return False
+        *shared, own = block.parts(match)
+        cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
+        if cost > self._room:
+            return False
+        self.matches.append(match)
+        self._shared.update(shared)
+        self._room -= cost
+        return True
+
+    def _repeats(self, source: Source, terms: set[int]) -> bool:
+        for other, said in self._said:
+            if source.role == "assistant" and other.role in ("user", "note") and "?" not in other.text:
+                if len(terms & said) >= 0.6 * len(said) > 0 and len(terms - said) <= max(4, len(said) // 2):
+                    return True  # an echo
+            elif terms and terms == said and source.speaker == other.speaker and source.at <= other.at:
+                return True
+        return False
+
+
+def _terms(words: Words, match: Match) -> set[int]:
+    return words.ids(match.source.text[match.start : match.end])
+
+
+def _neighbour(ranking: Ranking, ranked: Ranked) -> Match | None:
+    """Return the question that a short reply answers, or the answer to a question that matched."""
+    index, row, allowed = ranking.index, ranked.row, ranking.evidence.allowed
+    before, after = index["before"][row], index["after"][row]
+    asks = index["cues"][row] & cues.BIT["ends_asking"]
+    if not asks and index["length"][row] <= _NEEDS_CONTEXT and allowed[before]:
+        source = index.source(before)
+        leans = ranking.features["before"][ranked.slot] > 0 or index["length"][row] <= 2
+        if leans and index["cues"][before] & cues.BIT["ends_asking"] and source.role != "tool":
+            end = len(source.text)
+            start = 0 if end <= 2 * _SENTENCE else source.text.find(" ", end - _SENTENCE) + 1 or end - _SENTENCE
+            return Match(source, start, end, ranked.score, "the question that a hit answers")
+    statement = index["cues"][row] & (cues.STANDING | cues.BIT["event"])
+    if asks and not statement and ranked.share >= 0.2 and ranked.source.role == "user" and allowed[after]:
+        source = index.source(after)
+        end = max([end for _, end in analysis.passage_bounds(source) if end <= 3 * _SENTENCE], default=2 * _SENTENCE)
+        return Match(source, 0, end, ranked.score, "the reply to a hit")
+    return None

@@ -1,0 +1,97 @@
+"""What the `language` setting picks: a stemmer, stop words and greetings."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+
+from backstory.errors import InvalidInput
+
+_CODE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*")
+_ACCENTS = re.compile("(?<=[A-Za-zΑ-ω])[\u0300-\u036f]+|[\u064b-\u0652\u0591-\u05bd]")
+_NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
+_LONGEST_SMALL_TALK = 80
+
+
+class Language(msgspec.Struct, frozen=True):
+    """One table of languages.toml."""
+
+    stop: str = ""
+    small_talk: str = ""
+    first_person: str = ""
+
+
+def check_language(language: str) -> None:
+    """Refuse anything that is not shaped like a language code."""
+    if not isinstance(language, str) or not _CODE.fullmatch(language):
+        raise InvalidInput(f"language must be a code such as 'en', 'de' or 'pt-BR', not {language!r}")
+
+
+def primary(language: str) -> str:
+    """Return "pt" for "pt-BR"."""
+    return re.split("[-_]", language)[0].lower()
+
+
+def fold(text: str) -> str:
+    """Return the text without accents, optional vowel marks, and wide or curly forms of its characters."""
+    if text.isascii():
+        return text
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", plain).replace("’", "'")
+
+
+def is_small_talk(text: str, language: str) -> bool:
+    """Tell whether the text is nothing but greetings and acknowledgements."""
+    if len(text) > _LONGEST_SMALL_TALK:
+        return False
+    return not _small_talk(primary(language)).sub("", " ".join(_plain(text))).strip()
+
+
+@cache
+def stop_words(language: str) -> frozenset[str]:
+    """Return the words that say nothing about a topic. English and Chinese ones are always among them."""
+    return _words(table.stop for table in _tables(language))
+
+
+@cache
+def foreign_stop_words() -> frozenset[str]:
+    """Return the stop words of every listed language but English."""
+    return _words(table.stop for code, table in _languages().items() if code != "en")
+
+
+@cache
+def first_person_words() -> frozenset[str]:
+    """Return "I", "my" and the like in every listed language but English."""
+    return _words(table.first_person for table in _languages().values())
+
+
+def mostly_latin(text: str) -> bool:
+    """Tell whether other scripts than Latin make up only a small part of the text."""
+    return text.isascii() or len(_NOT_LATIN.findall(text)) < len(text.strip()) / 4
+
+
+def _words(lists: Iterable[str]) -> frozenset[str]:
+    return frozenset(fold(" ".join(lists)).casefold().split())
+
+
+def _plain(text: str) -> list[str]:
+    kept = (c if unicodedata.category(c)[0] in "LMN" and c != "\ufe0f" else " " for c in fold(text).replace("'", ""))
+    return "".join(kept).casefold().split()
+
+
+@cache
+def _small_talk(language: str) -> re.Pattern[str]:
+    phrases = {" ".join(_plain(phrase)) for table in _tables(language) for phrase in table.small_talk.split(",")}
+    return re.compile(rf"(?<!\S)(?:{'|'.join(sorted(phrases - {''}, key=len, reverse=True))})(?!\S)")
+
+
+def _tables(language: str) -> list[Language]:
+    return [table for code, table in _languages().items() if code in ("en", "zh", language)]
+
+
+@cache
+def _languages() -> dict[str, Language]:
+    return msgspec.toml.decode((Path(__file__).parent / "languages.toml").read_bytes(), type=dict[str, Language])

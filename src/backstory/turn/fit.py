@@ -1,0 +1,72 @@
+"""The third step: the tail and the new messages as a prompt that fits the window, with room left for recall."""
+
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from backstory import tokens
+from backstory.compaction.windows import Window
+from backstory.errors import InvalidInput
+from backstory.ledger.rows import Line
+from backstory.recall.values import Allowance
+from backstory.turn.prompt.assembly import Prompt, summary_text
+from backstory.turn.prompt.budget import Budget, paced, recall_share, scale_of
+from backstory.turn.prompt.step import Style
+from backstory.turn.request import Request
+from backstory.turn.tail import Tail
+
+_LEAST_RESULT_TOKENS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Fitted:
+    prompt: Prompt
+    allowance: Allowance  # for recall
+
+
+def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budget:
+    wire, body = request.wire, request.body
+    instructions = sum(wire.read(message).estimate() for message in request.incoming.instructions)
+    scale, lent = scale_of(tail.view.head.usage, request.model), window.lent(request.scope.context_tokens)
+    return Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale, lent)
+
+
+def fit(
+    request: Request, tail: Tail, new: list[Line], budget: Budget, keep_tokens: float, recall_tokens: int
+) -> Fitted:
+    """If the prompt must be cut, about `keep_tokens` of it stay."""
+    wire, last = request.wire, tail.view.head.last
+    numbered = [
+        Line(msgspec.structs.replace(line.record, seq=seq), line.reading) for seq, line in enumerate(new, last + 1)
+    ]
+    steps = tail.steps_with(numbered, {})
+    style = Style(wire, budget.result_tokens, wire.is_stateless(request.body), request.origin.framework)
+    whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps, tail.sums)
+    asks = any(line.reading.role == "user" for line in new)
+    share = recall_share(budget.limit, recall_tokens) if asks else 0
+    new_steps = sum(step.last_seq > last for step in steps[-len(new) :]) if new else 0
+    reserved = paced(share, budget.limit, whole.sum.user_messages, whole.sum.recalled).tokens
+    prompt = _within(whole, budget.room_now - reserved, keep_tokens, new_steps)
+    size, ceiling = prompt.size(), request.scope.context_tokens
+    if (needed := int((size + budget.fixed) * min(budget.scale, 1))) > ceiling:
+        raise InvalidInput(
+            f"The instructions, tools and newest message take about {needed:,} tokens, and context_tokens is "
+            f"{ceiling:,}. Shorten them, or raise context_tokens."
+        )
+    share = min(share, budget.room_now - size)
+    return Fitted(prompt, paced(share, budget.limit, prompt.sum.user_messages, prompt.sum.recalled))
+
+
+def _within(prompt: Prompt, room: int, keep_tokens: float, new_steps: int) -> Prompt:
+    """Return the prompt, or if it is over the room, one cut down in a big step."""
+    if prompt.size() <= room:
+        return prompt
+    keep_tokens -= tokens.estimate(prompt.summary)
+    cut = prompt.cut(keep_tokens, max(new_steps, 1))
+    if cut.size() > room:
+        cut = cut.cut(keep_tokens)
+    if cut.size() > room:  # the user's message that is kept is a long one
+        cut = cut.cut(0)
+    while cut.size() > room and cut.style.result_tokens > _LEAST_RESULT_TOKENS:
+        cut = replace(cut, style=cut.style._replace(result_tokens=cut.style.result_tokens // 2))
+    return replace(cut, summary="") if cut.size() > room else cut

@@ -1,0 +1,1 @@
+"""The three drivers of a turn, named for who owns the conversation's history."""

@@ -1,0 +1,175 @@
+"""A turn in a named conversation, whose history Backstory keeps, fits to the window and has summarised."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from backstory.events import Trimmed
+from backstory.formats import refusals
+from backstory.formats.base import Reply
+from backstory.ledger.conversations.append import Addition, append
+from backstory.ledger.rows import Record, Usage
+from backstory.recall.values import Shown
+from backstory.tracing import traced
+from backstory.turn.compacting import compact_if_due
+from backstory.turn.fit import Fitted, budget_for, fit
+from backstory.turn.load import Loaded
+from backstory.turn.prompt import signing
+from backstory.turn.prompt.assembly import Prompt
+from backstory.turn.prompt.budget import Budget, learn_from_overflow, observe
+from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user, recall
+from backstory.turn.reconcile import Reconciled, reconcile
+from backstory.turn.record import Recorded, record_exchange, with_reply
+from backstory.turn.request import Request
+from backstory.turn.round_trip import RoundTrip
+from backstory.turn.services import Services
+
+_KEPT_BY_TRIM = 0.3  # of the room: a big step, so that the next turns extend this prompt
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    """One try at the prompt. A refusal may call for another."""
+
+    budget: Budget
+    prompt: Prompt
+    attached: Attached
+    amended: tuple[Record, ...] = ()  # an earlier message that now has more riding on it
+    unsigned_through: int = 0
+
+
+class BackstoryOwned(RoundTrip):
+    def __init__(self, services: Services, request: Request, loaded: Loaded, new: Reconciled, draft: _Draft) -> None:
+        super().__init__(services, request)
+        self._loaded, self._new = loaded, new
+        self._cured: set[type[refusals.Refusal]] = set()
+        self._use(draft)
+
+    @classmethod
+    def begin(cls, services: Services, request: Request) -> Self:
+        scope, window = request.scope, services.windows.of(request.origin.endpoint, request.model)
+        limit = window.limit(scope.context_tokens)
+        with traced("load"):
+            loaded = services.tails.load(scope, limit, pinned=services.recaller is not None)
+            new = reconcile(request, loaded.tail)
+            if new.after is not None:
+                loaded = replace(loaded, tail=loaded.tail.branched(new.after, limit, scope.also))
+        budget = budget_for(request, loaded.tail, window, limit)
+        draft = _draft(services, request, loaded, new, budget, budget.room * _KEPT_BY_TRIM)
+        return cls(services, request, loaded, new, draft)
+
+    def recover(self, error: str) -> bool:
+        request, sent, refusal = self.request, self.outgoing, self.request.wire.refusal(error)
+        if refusal is None or type(refusal) in self._cured:
+            return False
+        self._cured.add(type(refusal))
+        window, draft = self._services.windows.of(request.origin.endpoint, request.model), self._draft
+        if isinstance(refusal, refusals.Crowded):
+            window.share()
+            return True  # the other requests failed too, so this one now has the window to itself
+        if isinstance(refusal, refusals.Overflow):
+            size = draft.prompt.size()
+            scale = learn_from_overflow(window, refusal, size + draft.budget.fixed, draft.budget)
+            budget = replace(draft.budget, limit=window.limit(request.scope.context_tokens), scale=scale)
+            keep = budget.room * _KEPT_BY_TRIM
+            # With no limit named, the one retry keeps only what is known to fit, or else very little.
+            keep = keep if refusal.limit else min(keep, max(window.largest / 2, size / 16))
+            draft = _draft(self._services, request, self._loaded, self._new, budget, keep)
+        if refusals.StaleSignature in self._cured:
+            draft = replace(draft, unsigned_through=signing.all_through(draft.prompt))
+        self._use(draft)
+        return self.outgoing != sent
+
+    def settle(self) -> None:
+        """In place of `finish`, for a caller that appends by itself: store the prompt's cut, and ask for a summary."""
+        tail, draft, scope = self._loaded.tail, self._draft, self.request.scope
+        if (start := draft.prompt.start) > tail.view.head.cut:
+            append(tail.log, Addition(lines=[], trim=start, amended=draft.amended), tail.view)
+            self._services.events.emit(Trimmed(scope.user, scope.conversation, start))
+        compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [])
+
+    def _use(self, draft: _Draft) -> None:
+        request, prompt = self.request, draft.prompt
+        self._draft, self.recollection = draft, draft.attached.recollection
+        messages = prompt.messages(prompt.shown, draft.unsigned_through)
+        self.outgoing = request.wire.prepared(request.body, request.incoming.instructions + messages)
+
+    def _record(self, reply: Reply) -> Recorded:
+        services, request, tail, draft = self._services, self.request, self._loaded.tail, self._draft
+        scope, prompt, asked = request.scope, draft.prompt, draft.attached.lines
+        stored_cut = tail.view.head.cut if self._new.after is None else tail.start
+        signed = signing.signing_of(reply, prompt, request.body, draft.unsigned_through)
+        addition = Addition(
+            lines=with_reply(request.wire, asked, reply, signed),
+            after=self._new.after,
+            exchange=self._new.exchange.ended(reply),
+            trim=prompt.start if prompt.start > stored_cut else 0,
+            usage=self._usage(reply),
+            quoted=[match.source.id for match in prompt.sum.quoted],
+            amended=draft.amended,
+        )
+        recorded = record_exchange(services, scope, tail.log, addition, tail.view)
+        if not recorded.lines:
+            return recorded
+        if addition.trim:
+            services.events.emit(Trimmed(scope.user, scope.conversation, addition.trim))
+        if scope.user is None and prompt.start and services.recaller:
+            services.recaller.index(tail.log.shelf)
+        self._update_cache(recorded)
+        compact_if_due(services, request, tail, prompt, draft.budget, recorded.lines[len(asked) :])
+        return recorded
+
+    def _update_cache(self, recorded: Recorded) -> None:
+        """Add the exchange to the cached tail, which spares the next turn reading it back."""
+        tails, tail, attached, view = self._services.tails, self._loaded.tail, self._draft.attached, recorded.view
+        if self._draft.amended:
+            tails.drop(tail.log)
+        elif view and (view.head.trim, view.head.digest) == (tail.view.head.trim, tail.view.head.digest):
+            riders = {} if attached.position is None else {recorded.lines[attached.position].record.seq: attached.rider}
+            live = [line for line in recorded.lines if line.record.live]
+            tails.keep(tail.with_lines(view, live, riders), self._loaded.others)
+
+    def _usage(self, reply: Reply) -> Usage | None:
+        if not reply.prompt_tokens:
+            return None
+        request, budget, prompt = self.request, self._draft.budget, self._draft.prompt
+        estimated = prompt.size() + budget.fixed
+        usage = Usage(request.model, estimated, reply.prompt_tokens, budget.limit, budget.fixed, budget.reply_cap)
+        window, earlier = self._services.windows.of(request.origin.endpoint, request.model), self._loaded.tail.view.head
+        return observe(window, earlier.usage, usage, prompt.sum.at_least, prompt.sum.opaque)
+
+
+def _draft(
+    services: Services, request: Request, loaded: Loaded, new: Reconciled, budget: Budget, keep: float
+) -> _Draft:
+    recall_tokens = services.recall_tokens if services.recaller else 0
+    fitted = fit(request, loaded.tail, new.lines, budget, keep, recall_tokens)
+    prompt, attached, amended = _with_recall(services, request, loaded, new, fitted)
+    disturbed = bool(prompt.start or loaded.tail.view.head.revision)
+    return _Draft(budget, prompt, attached, amended, signing.stale_through(prompt, request.body, disturbed))
+
+
+def _with_recall(
+    services: Services, request: Request, loaded: Loaded, new: Reconciled, fitted: Fitted
+) -> tuple[Prompt, Attached, tuple[Record, ...]]:
+    prompt, scope, tail = fitted.prompt, request.scope, loaded.tail
+    unchanged = prompt, Attached(new.lines), ()
+    # All that an anonymous caller has is this conversation, so there is nothing to find until it is cut.
+    if services.recaller is None or not (scope.user or scope.also or prompt.start):
+        return unchanged
+    if (step := next((step for step in reversed(prompt.shown) if step.is_user), None)) is None:
+        return unchanged
+    record, position = step.lines[0].record, newest_of_user(new.lines)
+    # A cut in a tool loop may have taken pinned notes away. They return on the message that is being worked on.
+    pinned = [note for note in loaded.pinned if position is not None or (prompt.start and note.at <= record.at)]
+    if position is None and not pinned:
+        return unchanged
+    shown = Shown.of([*prompt.sum.ids, *tail.leaving], prompt.sum.quoted)
+    around = Surroundings(loaded.shelves, pinned, shown, tail.last_turn(), fitted.allowance)
+    if position is None:
+        attached = Attached(new.lines, None, recall(services, scope, "", around))
+    else:
+        attached = attach(services, scope, new.lines, position, around)
+    if not attached.rider.matches:
+        return prompt, attached, ()
+    amended = (attached.rider.stored_in(record),) if position is None else ()
+    return prompt.with_rider(tail.log.key, step, attached.rider), attached, amended
