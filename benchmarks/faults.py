@@ -23,8 +23,8 @@ from benchmarks.timing import header, row
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from core.fault_checker import Checker
 from core.fault_writer import TOKEN, Journal, WordEmbedder, Writer, look
-from core.traces import stored_bytes
 from servers import Postgres, Redis, Relay, wait_until
+from traces import stored_bytes
 
 WRITERS = 8
 SERVERS = {"sqlite": None, "postgres": Postgres, "redis": Redis}
@@ -37,6 +37,7 @@ def preload(url):
     with Memory(url, embedder=WordEmbedder()) as memory:
         memory.user("preload").remember("Nothing much")
         memory.user("preload").search("much")
+        memory.user("preload").profile()
 
 
 def await_progress(journal, size):
@@ -126,6 +127,7 @@ COLUMNS = {
     "Stopped by an erasure": "refused",
     "Store errors": "failed",
     "Summaries": "summarised",
+    "Profiles read": "profiled",
     "Erasures": "erased",
     "Logs checked": "looked",
     "Messages left": "left",

@@ -1,5 +1,8 @@
 """The fixtures that most tests share: a fake provider, Memories, and applications between them."""
 
+import asyncio
+import gc
+
 import pytest
 from apps import FORMATS, App, Wrapped
 from proxied import ROUTES
@@ -77,3 +80,16 @@ def app(memory, route, format):
 def wrapped(memory, fake, format):
     """An application in each format, on a wrapped blocking client."""
     return App(memory, Wrapped(fake), format)
+
+
+@pytest.fixture(scope="module")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+async def one_loop():
+    """Frameworks leave their clients to be closed when collected, which needs the loop that they were used on."""
+    yield
+    gc.collect()
+    await asyncio.sleep(0.05)

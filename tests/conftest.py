@@ -1,10 +1,12 @@
 import os
+import time
 from contextlib import contextmanager
 
 import pytest
 import servers
 
 os.environ.update(
+    TZ="UTC",
     ORT_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     OPENAI_AGENTS_DISABLE_TRACING="1",
@@ -14,6 +16,7 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
     LITELLM_LOCAL_MODEL_COST_MAP="True",
 )
+time.tzset()
 pytest_plugins = ["common_fixtures"]
 pytest.register_assert_rewrite("backstory.testing.conformance")
 

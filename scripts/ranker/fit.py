@@ -134,7 +134,7 @@ def measure(case, models):
     lists = {"R@3": hits[:3], "R@10": hits[:10], "in_prompt": [match.source for match in chosen]}
     return {name: len(case.evidence & {s.id for s in found}) / len(case.evidence) for name, found in lists.items()} | {
         "all@5": case.conversations <= set(list(dict.fromkeys(source.conversation for source in hits))[:5]),
-        "chars": len(render(chosen)),
+        "chars": len(render(chosen, "UTC")),
     }
 
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from backstory.aio import AsyncConversation, AsyncMemory, AsyncTurn, AsyncUser
     from backstory.conversation import Conversation
     from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, PartlyImported, StoreError
-    from backstory.events import Compacted, Degraded, Event, Recalled, Saved, Trimmed
+    from backstory.events import Briefed, Compacted, Degraded, Event, Recalled, Saved, Trimmed
     from backstory.manual_turn import Turn
     from backstory.memory import Memory
     from backstory.recall.embedders import Embedder
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         Entry,
         Erased,
         Exported,
+        Fact,
         Fault,
         Health,
         History,
@@ -50,6 +51,7 @@ __all__ = [
     "AsyncTurn",
     "AsyncUser",
     "BackstoryError",
+    "Briefed",
     "Compacted",
     "Conflict",
     "Conversation",
@@ -61,6 +63,7 @@ __all__ = [
     "Erased",
     "Event",
     "Exported",
+    "Fact",
     "Fault",
     "Health",
     "History",

@@ -74,6 +74,10 @@ class AsyncTurn(_Front[Turn]):
     def recall(self) -> Recall:
         return self.sync.recall
 
+    @property
+    def briefing(self) -> Recall:
+        return self.sync.briefing
+
     recover = _awaited(Turn.recover)
     finish = _awaited(Turn.finish)
 
@@ -103,6 +107,9 @@ class AsyncUser(_Front[User]):
     conversations = _awaited(User.conversations)
     remember = _awaited(User.remember)
     notes = _awaited(User.notes)
+    profile = _awaited(User.profile)
+    briefing = _awaited(User.briefing)
+    dismiss = _awaited(User.dismiss)
     search = _awaited(User.search)
     recall = _awaited(User.recall)
     forget = _awaited(User.forget)

@@ -8,7 +8,8 @@ from backstory.compaction.summarizers import FunctionSummarizer, SummarizeFuncti
 from backstory.engine import Binding, Handle
 from backstory.errors import InvalidInput
 from backstory.events import Compacted
-from backstory.ledger.conversations import digests, listing
+from backstory.ledger import listing
+from backstory.ledger.conversations import digests
 from backstory.ledger.conversations.append import Addition, draft
 from backstory.ledger.erasure import operations as erasure
 from backstory.manual_turn import Messages, Turn, listed
@@ -96,12 +97,13 @@ class Conversation(Handle):
         save: bool = True,
         after: int | None = None,
         speaker: str | None = None,
+        timezone: str | None = None,
     ) -> Turn:
         """Begin a turn that you take to a model yourself.
 
         `request` holds the other fields of your call (model, tools, system text, reply cap), for the budget.
         `summarize` writes the summaries if the Memory has no function for that. The rest is as in `Memory.wrap`.
         """
-        binding = self._binding.with_options(save=save, after=after, speaker=speaker)
+        binding = self._binding.with_options(save=save, after=after, speaker=speaker, timezone=timezone)
         summarizer = FunctionSummarizer(summarize) if summarize else None
         return Turn(binding, messages, format, request, Origin(summarizer=summarizer))

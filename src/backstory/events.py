@@ -11,7 +11,7 @@ from backstory.records import Digest, Entry, Fault, Hit
 
 logger = logging.getLogger("backstory")
 
-Part = Literal["recall", "encoder", "indexing", "compaction", "saving"]
+Part = Literal["recall", "briefing", "encoder", "indexing", "compaction", "saving"]
 
 
 class Event(Struct, frozen=True):
@@ -24,6 +24,14 @@ class Recalled(Event, frozen=True):
     """A block was attached to a prompt."""
 
     kind: ClassVar[str] = "recalled"
+    text: str
+    hits: list[Hit]
+
+
+class Briefed(Event, frozen=True):
+    """A briefing, or what changed since one, was attached to a prompt."""
+
+    kind: ClassVar[str] = "briefed"
     text: str
     hits: list[Hit]
 

@@ -34,7 +34,12 @@ class Turn(Handle):
     @property
     def recall(self) -> Recall:
         """What was recalled into this turn."""
-        return self._trip.recollection.public()
+        return self._trip.attached.recollection.public(self._binding.scope.zone)
+
+    @property
+    def briefing(self) -> Recall:
+        """The briefing that this turn added to the prompt, or what it added to an earlier one."""
+        return self._trip.attached.briefing.public()
 
     def recover(self, error: BaseException) -> bool:
         """Return True if `messages` has been changed so that calling the model again may cure its error."""

@@ -31,7 +31,9 @@ class Memory(Handle):
         summarize: str | SummarizeFunction | Literal[False] | None = None,
         recall: bool = True,
         recall_tokens: int = 500,
+        briefing_tokens: int = 700,
         recall_timeout: float = 0.5,
+        timezone: str | None = None,
         language: str = "en",
         embedder: Any = "default",
         on_event: Callable[[Event], object] | None = None,
@@ -44,7 +46,9 @@ class Memory(Handle):
             summarize=summarize,
             recall=recall,
             recall_tokens=recall_tokens,
+            briefing_tokens=briefing_tokens,
             recall_timeout=recall_timeout,
+            timezone=timezone,
             language=language,
             embedder=embedder,
         )
@@ -68,6 +72,7 @@ class Memory(Handle):
         speaker: str | None = None,
         also: Iterable[Any] = (),
         context_tokens: int | None = None,
+        timezone: str | None = None,
     ) -> clients.Client:
         """Return a copy of an OpenAI or Anthropic client that remembers.
 
@@ -75,7 +80,12 @@ class Memory(Handle):
         `speaker` names who is talking. `also` lists other Users to recall from, read-only.
         """
         binding = self._binding.to(user, conversation).with_options(
-            save=save, after=after, speaker=speaker, also=map(self._shelf_of, also), context_tokens=context_tokens
+            save=save,
+            after=after,
+            speaker=speaker,
+            also=map(self._shelf_of, also),
+            context_tokens=context_tokens,
+            timezone=timezone,
         )
         return clients.wrap(client, binding)
 
@@ -113,7 +123,7 @@ class Memory(Handle):
         return health.report(self._engine, self._shelves(None))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait for indexing and summaries, and tell whether they ended in time."""
+        """Wait for indexing, profiles and summaries, and tell whether they ended in time."""
         return self._engine.flush(timeout)
 
     def close(self) -> None:

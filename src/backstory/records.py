@@ -7,6 +7,9 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 FormatName = Literal["chat", "responses", "anthropic"]
+FactKind = Literal[
+    "health", "diet", "limit", "identity", "home", "household", "work", "tools", "style", "taste", "other"
+]
 
 
 class Entry(Struct, frozen=True):
@@ -80,6 +83,19 @@ class Recall(Struct, frozen=True):
     text: str
     hits: list[Hit]
     status: Literal["found", "nothing", "skipped", "failed"]
+
+
+class Fact(Struct, frozen=True):
+    """A line of a user's profile. `sources` has the ids of the entries that say it, newest first."""
+
+    id: str
+    text: str
+    kind: FactKind
+    at: datetime
+    speaker: str | None
+    sources: list[str]
+    origin: Literal["quoted", "learned", "note"]
+    replaced: list["Fact"] = []  # its earlier versions, newest first
 
 
 class Erased(Struct, frozen=True):

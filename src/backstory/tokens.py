@@ -2,6 +2,8 @@
 
 import string
 
+CHARACTERS = 3  # in a token, where a rough figure will do
+
 
 def _classes() -> bytes:
     table = bytearray(b"." * 256)

@@ -6,21 +6,22 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from backstory import limits
+from backstory.briefing.listing import facts_of
 from backstory.conversation import Conversation
 from backstory.engine import Binding, Handle
-from backstory.errors import AccessDenied, InvalidInput, StoreError
-from backstory.ledger import ids, notes
-from backstory.ledger.conversations import listing
+from backstory.errors import AccessDenied, InvalidInput
+from backstory.ledger import facts, ids, listing, notes
 from backstory.ledger.erasure import operations as erasure
-from backstory.ledger.rows import NoteRow
+from backstory.ledger.rows import NoteRow, Passage
 from backstory.ledger.shelf import Shelf
 from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
-from backstory.recall.values import Query, ShelfAt, Shown
-from backstory.records import ConversationInfo, Erased, Exported, FormatName, Hit, Imported, Json, Note, Recall
+from backstory.recall.values import Query
+from backstory.records import ConversationInfo, Erased, Exported, Fact, FormatName, Hit, Imported, Json, Note, Recall
 from backstory.surrogates import whole
-from backstory.turn import Origin
-from backstory.turn.recall import full_allowance
+from backstory.turn import Origin, preview
+
+_NO_NOTE = NoteRow("", "", 0)
 
 
 class User(Handle):
@@ -43,32 +44,59 @@ class User(Handle):
         """List conversations, newest first. For the next page, pass the last one (or its id, or a time) as `before`."""
         before = before.id if isinstance(before, ConversationInfo) else before
         start = before if isinstance(before, str) else limits.optional_time(before, "before")
-        return listing.conversations(self._shelf, limits.checked_count(limit, "limit"), start) if self._shelf else []
+        return (
+            listing.conversations(self._namespace, self.id, limits.checked_count(limit, "limit"), start)
+            if self.id
+            else []
+        )
 
     def remember(
         self,
         text: str,
         *,
-        tags: Iterable[str] = (),
+        tags: Iterable[str] | None = None,
         key: str | None = None,
-        pinned: bool = False,
+        pinned: bool | None = None,
         at: datetime | None = None,
         expires: datetime | None = None,
+        replaces: str | None = None,
     ) -> Note:
-        """Keep a note. It supersedes an older one with the same `key`; a `pinned` one is in every prompt."""
+        """Keep a note. It supersedes an older one with the same `key`; a `pinned` one is in every prompt.
+
+        `replaces` is the id of a fact or note that this corrects. A note's key, tags, pin and expiry carry over.
+        """
         shelf, key, when = self._own("keep notes"), limits.optional_text(key, "key"), limits.optional_time(at, "at")
+        text = limits.checked_text(text, "note", limits.NOTE_CHARACTERS)
+        old = _NO_NOTE if replaces is None else self._corrected(shelf, limits.checked_text(replaces, "id"), key)
+        key = old.key if key is None else key
         row = NoteRow(
-            ids.new_note_id(key),
-            limits.checked_text(text, "note", limits.NOTE_CHARACTERS),
+            ids.new_note_id(key, ids.family_of(old.id)),
+            text,
             time.time() if when is None else when,
-            limits.checked_tags(tags),
+            old.tags if tags is None else limits.checked_tags(tags),
             key,
-            bool(pinned),
-            limits.optional_time(expires, "expires"),
+            old.pinned if pinned is None else bool(pinned),
+            old.expires if expires is None else limits.optional_time(expires, "expires"),
+            corrects=old.corrects,
         )
-        note = notes.add(shelf, row, dated=when is not None).note()
-        self._engine.index(shelf)
+        note = notes.add(shelf, row, dated=when is not None and replaces is None).note()
+        self._engine.services.derive_later(shelf)
         return note
+
+    def profile(self) -> list[Fact]:
+        """Return all that is currently known of the user, most important first. It waits for what is yet to be read."""
+        if self._shelf is None or self._engine.briefer is None:
+            return []
+        return facts_of(self._shelf, self._engine.briefer.profile(self._shelf))
+
+    def briefing(self, *, now: datetime | None = None) -> Recall:
+        """Return what would open a new conversation. A fault gives the status "failed", not an error."""
+        return preview.briefing(self._engine.services, self._binding.scope, _moment(now))
+
+    def dismiss(self, id: str) -> None:
+        """Take a fact out of the profile for good, or with an entry's id all of its facts. The message stays."""
+        shelf = self._own("dismiss facts")
+        facts.dismiss(shelf, self._passages(shelf, limits.checked_text(id, "id")))
 
     def notes(self) -> list[Note]:
         """Return the notes that are neither superseded nor expired, oldest first."""
@@ -85,23 +113,14 @@ class User(Handle):
         tags: Iterable[str] = (),
     ) -> list[Hit]:
         """Search messages and notes, best first. Dates in the query count from `now`."""
-        limit, asked = limits.checked_count(limit, "limit"), _query(query, now, since, until, tags)
+        limit, asked = limits.checked_count(limit, "limit"), self._query(query, now, since, until, tags)
         if self._shelf is None or self._engine.recaller is None or not limit:
             return []
         return [block.hit(match) for match in self._engine.recaller.search(self._shelf, asked, limit)]
 
     def recall(self, message: str, *, now: datetime | None = None) -> Recall:
         """Return what a turn with this message would inject. A fault gives the status "failed", not an error."""
-        asked, engine = _query(message, now), self._engine
-        if self._shelf is None or engine.recaller is None:
-            return Recall("", [], "skipped")
-        try:
-            pinned, version = notes.pinned(self._shelf)
-        except StoreError as error:
-            engine.events.degraded("recall", error, self.id)
-            return Recall("", [], "failed")
-        allowance = full_allowance(engine.services, self._binding.scope)
-        return engine.recaller.recall([ShelfAt(self._shelf, version)], asked, allowance, pinned, Shown(set())).public()
+        return preview.recall(self._engine.services, self._binding.scope, self._query(message, now))
 
     def turn(
         self,
@@ -111,14 +130,19 @@ class User(Handle):
         request: Json | None = None,
         save: bool = True,
         speaker: str | None = None,
+        timezone: str | None = None,
     ) -> Turn:
         """Begin a turn in which your application owns the history: `messages` only gains recall."""
         self._own("take a turn outside a conversation")
-        return Turn(self._binding.with_options(save=save, speaker=speaker), messages, format, request, Origin())
+        binding = self._binding.with_options(save=save, speaker=speaker, timezone=timezone)
+        return Turn(binding, messages, format, request, Origin())
 
     def forget(self, id: str) -> Erased:
-        """Erase the entry or note with this id. The result is false if there was none."""
-        if entry := ids.parse_entry_id(limits.checked_text(id, "id")):
+        """Erase the entry or note with this id, or the entries that say this fact. False if there was none."""
+        if ids.source_of(limits.checked_text(id, "id")) != id:
+            said = next((fact.sources for fact in self.profile() if fact.id == id), [ids.source_of(id)])
+            return sum(map(self.forget, said), Erased())
+        if entry := ids.parse_entry_id(id):
             log = self._namespace.log_at(self.id, entry[0])
             return self._engine.after_erasing([(log.shelf, erasure.forget_entry(log, entry[1]))])
         if self._shelf and ids.is_note_id(id):
@@ -156,28 +180,52 @@ class User(Handle):
         try:
             return importer.run(file, progress or (lambda _: None))
         finally:
-            self._engine.index(shelf)
+            self._engine.services.derive_later(shelf)
 
     def _own(self, action: str) -> Shelf:
         if self._shelf is None:
             raise AccessDenied(f"The anonymous caller cannot {action}. Name a user.")
         return self._shelf
 
+    def _passages(self, shelf: Shelf, id: str) -> list[Passage]:
+        """Return every passage that says the fact with this id, or the facts of the entry with this id."""
+        known = self._engine.briefer.profile(shelf).known if self._engine.briefer else []
+        named = [fact for fact in known if any(id in (p.id, ids.fact_id(p.id, p.start)) for p in fact.passages)]
+        if not named:
+            raise InvalidInput(f"This user's profile has no fact with the id {id!r}.")
+        return [passage for fact in named for passage in fact.passages]
 
-def _query(
-    text: str,
-    now: datetime | None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    tags: Iterable[str] = (),
-) -> Query:
-    if not isinstance(text, str):
-        raise InvalidInput(f"The query must be a string, not {type(text).__name__}.")
-    moment = limits.optional_time(now, "now")
-    return Query(
-        text=whole(text),
-        now=time.time() if moment is None else moment,
-        since=limits.optional_time(since, "since"),
-        until=limits.optional_time(until, "until"),
-        tags=limits.checked_tags(tags),
-    )
+    def _corrected(self, shelf: Shelf, id: str, key: str | None) -> NoteRow:
+        """Return what a correction inherits."""
+        if not ids.is_note_id(id):
+            return NoteRow("", "", 0, corrects=tuple(self._passages(shelf, id)))
+        if (note := notes.look_up(shelf, id)[0]) is None or note.superseded:
+            raise InvalidInput(f"This user has no current note with the id {id!r}.")
+        if key not in (None, note.key):
+            raise InvalidInput(
+                "A correction keeps its note's key. For another key, forget the note and make a new one."
+            )
+        return note
+
+    def _query(
+        self,
+        text: str,
+        now: datetime | None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        tags: Iterable[str] = (),
+    ) -> Query:
+        if not isinstance(text, str):
+            raise InvalidInput(f"The query must be a string, not {type(text).__name__}.")
+        return Query(
+            text=whole(text),
+            now=_moment(now),
+            since=limits.optional_time(since, "since"),
+            until=limits.optional_time(until, "until"),
+            tags=limits.checked_tags(tags),
+            zone=self._binding.scope.zone,
+        )
+
+
+def _moment(now: datetime | None) -> float:
+    return time.time() if (given := limits.optional_time(now, "now")) is None else given

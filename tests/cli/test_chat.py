@@ -35,7 +35,8 @@ def test_with_no_model_it_stores_and_shows_what_it_would_recall(run, me):
 def test_it_answers_recalls_and_continues(run, fake, me, provider):
     fake.script("Noted \x1b[2J [red]", "It is 4471", "Again")
     assert "Noted \\x1b[2J [red]\n" in run("chat", "-c", "one", stdin="My locker code is 4471").out
-    assert "recalled" in run("chat", "--system", "Be brief", stdin="What is my locker code?").out
+    asked = run("chat", "--system", "Be brief", "--briefing-tokens", 0, stdin="What is my locker code?")
+    assert "recalled" in asked.out
     assert all(text in prompt_of(fake.requests[-1]) for text in ("4471", "Be brief"))
     run("chat", "-c", "one", "--model", "named", stdin="Thanks")
     request = fake.requests[-1]

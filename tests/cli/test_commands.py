@@ -193,3 +193,23 @@ def test_help_loads_nothing_heavy():
     loaded = set(re.findall(r"\| +([\w.]+)$", ran.stderr.decode(), re.M))
     assert "typer" in loaded
     assert not loaded & {"rich", "msgspec", "numpy", "httpx2", "asyncio", "backstory.memory"}
+
+
+def test_the_profile_is_printed_corrected_and_dismissed(run):
+    assert "Nothing is known" in run("profile").err
+    run("chat", stdin="I'm allergic to cashews.\nI live in Lyon.")
+    allergy, home = run("profile", "--json").json
+    assert "would be briefed with:" in (out := run("chat").out)
+    assert allergy["text"] in out
+    run("remember", "Lives in Lille.", "--replaces", home["id"])
+    assert "replaced [" in run("profile").out
+    assert run("dismiss", allergy["id"]).code == 0
+    briefing = run("briefing", "--timezone", "Asia/Tokyo").out
+    assert ("Lille" in briefing, "Lyon" in briefing, "cashews" in briefing) == (True, False, False)
+    assert "IANA" in run("briefing", "--timezone", "Nowhere").err
+
+
+def test_chat_shows_what_it_was_briefed_with(run, me, fake, url):
+    me.conversation("earlier").append("I'm allergic to cashews.")
+    out = run("chat", "--base-url", url, "--model", "fake", stdin="Hello").out
+    assert out.index("briefed with:") < out.index("I'm allergic to cashews.") < out.index("reply 1")

@@ -17,7 +17,7 @@ from backstory import Conflict, Memory, StoreError
 TOKEN = re.compile(r"[QA]\d+x\d+Z")
 USERS, CHATS = 3, 2
 GENERATION_BYTES = 400_000  # of journal, after which writers move on to new users and leave the old ones to be checked
-TOPICS = ("bicycle lock", "garden shed", "piano lesson", "passport photo")
+TOPICS = ("am allergic to peanuts", "live in Lima", "work as a nurse", "have two cats")  # each makes a fact
 
 
 class Journal:
@@ -53,13 +53,16 @@ def summarize(previous, transcript):
 
 
 def look(journal, id, memory, user, chat):
-    """Note all that a conversation, its summary and a search show."""
+    """Note all that a conversation, its summary, a search, the profile and a briefing show."""
     journal.note("looking", id)
     conversation = memory.user(user).conversation(chat)
     entries = conversation.entries()
     log = {entry.seq: entry.message["content"] for entry in entries}
     whole = {seq: TOKEN.search(text)[0] for seq, text in log.items() if text.endswith("the end")}
     derived = [conversation.load(limit=0).digest, *memory.user(user).search(" ".join(TOPICS), limit=20)]
+    derived += [profile := memory.user(user).profile(), memory.user(user).briefing()]
+    if profile:
+        journal.note("profiled", "")
     journal.note("looked", id, chat=chat, log=whole, torn=len(log) - len(whole), shown=TOKEN.findall(str(derived)))
     return entries
 
@@ -93,15 +96,15 @@ class Writer:
 
     def _talk(self, user, chat):
         id, speaker = next(self._ids), self._random.choice(["Ann", "Bo", "Cy"])
-        words = f"{self._random.choice(TOPICS)} {'and so on ' * self._random.randrange(5, 25)}the end"
+        words = f"{self._random.choice(TOPICS)}. {'and so on ' * self._random.randrange(5, 25)}the end"
         self._journal.note("asking", id, user=user, chat=chat, speaker=speaker)
-        with self._memory.user(user).conversation(chat).turn(f"Q{id} My {words}", speaker=speaker) as turn:
+        with self._memory.user(user).conversation(chat).turn(f"Q{id} I {words}", speaker=speaker) as turn:
             self._journal.note("prompted", id, shown=TOKEN.findall(str(turn.messages)))
             time.sleep(self._random.uniform(0, self._random.choice([0.01, 0.01, 0.01, 0.2])))
             self._journal.note("answered", id)
             entries = []
             with suppress(Conflict):
-                entries = turn.finish(f"A{id} Your {words}")
+                entries = turn.finish(f"A{id} So you {words}")
         log = {entry.seq: TOKEN.search(entry.message["content"])[0] for entry in entries}
         self._journal.note("saved" if entries else "refused", id, log=log)
 

@@ -202,7 +202,7 @@ def test_images_are_placeholders_for_the_summariser_and_the_index_and_whole_in_t
 @pytest.mark.parametrize("who", ["alex", None])
 def test_a_detail_that_the_summary_lost_is_recalled_and_never_summarised_again(wrapped, open_memory, who):
     summarise = Summariser()
-    app = wrapped.but(memory=open_memory(context_tokens=1500, summarize=summarise), user=who)
+    app = wrapped.but(memory=open_memory(context_tokens=1500, summarize=summarise, briefing_tokens=0), user=who)
     app.say("My locker code is 4471.")
     talk(app, 25)
     assert "4471" not in app.prompt
@@ -228,7 +228,7 @@ def test_a_summary_stays_data(wrapped):
 )
 @pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 def test_a_providers_compaction_block_acts_as_a_digest(wrapped, open_memory, fake, block):
-    wrapped = wrapped.but(memory=open_memory(embedder=None))  # by meaning, what it replaced would be recalled
+    wrapped = wrapped.but(memory=open_memory(recall=False))  # or what it replaced could be recalled
     wrapped.say("long ago")
     fake.script(Reply("Carrying on.", native=[block]))
     wrapped.say("more")

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from apps import App, Wrapped, assistant, filler, texts, user
-from core.traces import stored_bytes
+from traces import stored_bytes
 
 from backstory import AccessDenied, Erased, InvalidInput
 from backstory.integrations.tools import MemoryTools

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 from apps import App, Wrapped, assistant, filler, texts, user
-from core.traces import Interrupted, stored_bytes
+from traces import Interrupted, stored_bytes
 
 from backstory import Conflict, Degraded, Erased
 
@@ -105,7 +105,8 @@ def test_a_speakers_own_turn_does_not_outlast_their_erasure(app, other):
 
 
 @pytest.mark.parametrize("conversation", ["c", None])
-def test_unrelated_erasures_lose_no_turn(app, other, events, conversation):
+def test_unrelated_erasures_lose_no_turn(app, open_memory, durable_url, other, events, conversation):
+    app = app.but(memory=open_memory(durable_url, briefing_tokens=0))  # a briefing would hold these, and so relate them
     alex = other.user("alex")
     note, [entry] = alex.remember("Buy milk"), alex.conversation("d").append("Tulips are out")
     alex.conversation("e").append("Rain again", speaker="Bo")

@@ -2,7 +2,7 @@
 
 import pytest
 from apps import texts, user
-from core.traces import stored_bytes
+from traces import stored_bytes
 
 from backstory.testing import Call, Reply
 

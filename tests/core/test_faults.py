@@ -20,7 +20,7 @@ def test_kills_crashes_and_cuts_lose_nothing_and_bring_nothing_back(store, needs
     assert (run.returncode, run.stderr) == (0, "")
     names, _, values = ([cell.strip() for cell in line.split("|")] for line in run.stdout.strip().splitlines())
     counts = dict(zip(names, values, strict=True))
-    happened = ["Turns acknowledged", "Summaries", "Erasures"] + ["Server crashes", "Answers lost"] * (
+    happened = ["Turns acknowledged", "Summaries", "Profiles read", "Erasures"] + ["Server crashes", "Answers lost"] * (
         store != "sqlite"
     )
     assert all(int(counts[name]) for name in happened), counts

@@ -208,7 +208,8 @@ def test_a_conversation_continues_in_another_format(wrapped, fake, second):
     assert {entry.format for entry in wrapped.chat.entries()} == {wrapped.format, second}
 
 
-def test_history_that_the_provider_holds_is_recorded_but_not_added(memory, route):
+def test_history_that_the_provider_holds_is_recorded_but_not_added(open_memory, route):
+    memory = open_memory(briefing_tokens=0)
     app = App(memory, route, "responses")
     memory.user("alex").remember("My locker code is 4471")
     first = app.create("hello there")

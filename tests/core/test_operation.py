@@ -92,7 +92,8 @@ def test_a_pooler_and_a_cluster_list_sweep_and_erase(open_memory, fresh_url, kin
 @pytest.mark.parametrize("kind", ["postgres", "redis"])
 def test_a_warm_turn_takes_three_round_trips(open_memory, fresh_url, fake, kind, style, conversation):
     with Relay(fresh_url(kind)) as relay:
-        app, history, counts = App(open_memory(relay.url), Wrapped(fake), "chat", conversation=conversation), [], []
+        memory = open_memory(relay.url, briefing_tokens=0)
+        app, history, counts = App(memory, Wrapped(fake), "chat", conversation=conversation), [], []
         things = ["bicycle", "garage", "locker", "suitcase", "cellar", "mailbox"]
         for thing in things:
             app.memory.user("alex").remember(f"The {thing} code is {len(thing)}071")

@@ -58,8 +58,8 @@ def test_a_client_that_echoes_its_prompts_never_stores_the_block(alex):
     assert len(texts(chat)) == 100
 
 
-def test_with_a_user_only_the_application_owns_its_history(app, alex, fake):
-    app = app.but(conversation=None)
+def test_with_a_user_only_the_application_owns_its_history(app, open_memory, alex, fake):
+    app = app.but(memory=open_memory(briefing_tokens=0), conversation=None)
     history = [user("hello")]
     history += [{"role": "assistant", "content": text_of(app.say(history)[0])}]
     assert [text_of(message) for message in app.turns[0].messages] == ["hello"]

@@ -104,7 +104,10 @@ async def test_the_official_mcp_client_drives_the_command(tmp_path):
             return result.is_error, json.loads(result.content[0].text)
 
         listed = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
-        assert listed == {"search": True, "remember": False, "forget": False}
+        assert listed == {"search": True, "profile": True, "briefing": True} | dict.fromkeys(
+            ["remember", "forget", "dismiss"], False
+        )
+        assert "peanuts" in (await call("briefing"))[1]["briefing"]
         _, note = await call("remember", text="Alex is allergic to pollen.")
         _, found = await call("search", query="allergic")
         assert {hit["text"] for hit in found["results"]} == {"I am allergic to peanuts.", "Alex is allergic to pollen."}

@@ -55,7 +55,8 @@ def test_a_fact_that_the_prompt_already_states_is_not_recalled(alex):
         turn.finish("12")
 
 
-def test_a_fact_is_recalled_once_while_the_model_keeps_repeating_it(alex):
+def test_a_fact_is_recalled_once_while_the_model_keeps_repeating_it(person, embedder):
+    alex = person(embedder=embedder, briefing_tokens=0)
     alex.says("I'm allergic to peanuts.")
     for n in range(50):
         with alex.user.conversation("now").turn([{"role": "user", "content": f"Suggest snack number {n}"}]) as turn:

@@ -111,7 +111,7 @@ def test_a_query_that_names_a_speaker_prefers_that_speaker(alex):
 @pytest.mark.parametrize("speaker", ["Ravi", "Ines"])
 def test_in_a_group_my_means_the_one_who_asks(person, embedder, speaker):
     events = []
-    alex = person(embedder=embedder, on_event=events.append)
+    alex = person(embedder=embedder, on_event=events.append, briefing_tokens=0)
     desks = {"Ravi": "My desk is on floor 2.", "Ines": "My desk is on floor 9."}
     alex.chat(*desks.values(), roles=["user"], names=list(desks))
     with alex.user.turn([{"role": "user", "content": "Where is my desk?"}], speaker=speaker) as turn:

@@ -1,13 +1,18 @@
 """What a release wrote opens whole. Each folder holds a store and an export of one format version: never edit them."""
 
+import itertools
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from apps import App, Wrapped, assistant, texts, user
+from traces import Interrupted
 
-from backstory import AccessDenied
+from backstory import AccessDenied, StoreError
+from backstory.stores import FORMAT_VERSION, Commit, Span, open_store
 
 VERSION_1 = Path(__file__).parent / "version-1"
 
@@ -60,3 +65,55 @@ def test_the_store_keeps_its_other_owners(open_memory, store):
     memory = open_memory(store)
     assert texts(memory.user(None).conversation("visitor")) == ["An anonymous message"]
     assert memory.namespace("tenant").user("sam").notes()[0].text == "In a namespace"
+
+
+def test_what_was_said_gets_a_profile_unasked(memory):
+    assert "a lasting fact: health" in [hit.why for hit in memory.user("alex").briefing().hits]
+    assert {"I'm allergic to peanuts.", "Lives in Lima"} <= {fact.text for fact in memory.user("alex").profile()}
+
+
+@pytest.mark.parametrize("kind", ["postgres", "redis"])
+def test_a_server_with_the_same_rows_is_migrated_and_stamped(request, open_memory, fresh_url, store, kind):
+    url, server = fresh_url(kind), request.getfixturevalue(f"{kind}_server")
+    with closing(open_store(store)) as released, closing(open_store(url)) as copy:
+        for name, label in released.shelves(""):
+            [rows] = released.read(name, spans=[Span("", "~")]).spans
+            copy.commit(name, Commit(epoch=0, puts={key: body for key, _, body in rows}, label=label))
+    key = f"{url.partition('prefix=')[2]}:format"
+    if kind == "postgres":
+        server.sql("UPDATE backstory_format SET version = 1", url)
+    else:
+        server.command("SET", key, 1)
+    alex = open_memory(url).user("alex")
+    assert {chat.id for chat in alex.conversations()} == {
+        chat.id for chat in open_memory(store).user("alex").conversations()
+    }
+    assert "I'm allergic to peanuts." in [fact.text for fact in alex.profile()]
+    stamped = (
+        server.sql("SELECT version FROM backstory_format", url)[0][0]
+        if kind == "postgres"
+        else server.command("GET", key)
+    )
+    assert int(stamped) == FORMAT_VERSION
+
+
+def test_an_opened_file_is_stamped_so_that_older_releases_refuse_it(open_memory, store):
+    assert open_memory(store).users() == ["alex"]
+    with closing(sqlite3.connect(store)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
+
+
+@pytest.mark.parametrize("commits", range(3))
+def test_a_migration_that_stops_after_any_commit_is_finished_later(open_memory, store, tmp_path, commits):
+    def stop():
+        raise StoreError("stopped")
+
+    stopping, made = Interrupted(store), itertools.count()
+    stopping.when, stopping.before = lambda commit: next(made) == commits, stop
+    with pytest.raises(StoreError, match="stopped"):
+        open_memory(stopping).users()
+    open_memory(store).user("alex").export(tmp_path / "again.jsonl")
+    assert lines_of(tmp_path / "again.jsonl") == lines_of(VERSION_1 / "export.jsonl")
+    assert len(open_memory(store).user("alex").conversations()) == (tmp_path / "again.jsonl").read_text().count(
+        '"type":"conversation"'
+    )

@@ -163,3 +163,15 @@ def test_schemathesis_finds_no_server_error_and_no_answer_off_its_schema(url, me
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "passed" in done.stdout
+
+
+def test_the_profile_is_read_corrected_and_dismissed(call, http):
+    call("POST", "entries", {"messages": [user("I'm allergic to cashews. I live in Lyon.")]})
+    allergy, home = call("GET", "profile")
+    assert (allergy["text"], allergy["kind"], allergy["origin"]) == ("I'm allergic to cashews.", "health", "quoted")
+    assert "Today is Wed 2031-01-01." in call("GET", "briefing", now="2031-01-01T12:00:00Z")["text"]
+    call("POST", "notes", {"text": "Lives in Lille.", "replaces": home["id"]})
+    call("DELETE", f"profile/{allergy['id']}")
+    [fact] = call("GET", "profile")
+    assert (fact["text"], fact["replaced"][0]["text"]) == ("Lives in Lille.", "I live in Lyon.")
+    assert http.delete(f"/api/profile/{fact['id']}", params={"user": "sam"}).status_code == 400

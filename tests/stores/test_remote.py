@@ -111,8 +111,8 @@ def test_errors_and_logs_name_the_cause_and_never_the_password(kind, fresh_url, 
 def test_postgres_refuses_a_newer_format(postgres_server, fresh_url):
     with closing(open_store(url := fresh_url("postgres"))) as store:
         store.read("shelf")
-    postgres_server.sql("UPDATE backstory_format SET version = 2", url)
-    with pytest.raises(StoreError, match="format version 2"):
+    postgres_server.sql("UPDATE backstory_format SET version = 99", url)
+    with pytest.raises(StoreError, match="format version 99"):
         open_store(url).commit("shelf", Commit(epoch=0))
     assert postgres_server.sql("SELECT * FROM backstory_shelves", url) == []
 
@@ -129,8 +129,8 @@ def prefix_of(url):
 
 def test_redis_refuses_a_newer_format(redis_server):
     url = redis_server.fresh_url()
-    redis_server.command("SET", f"{prefix_of(url)}:format", 2)
-    with pytest.raises(StoreError, match="format version 2"):
+    redis_server.command("SET", f"{prefix_of(url)}:format", 99)
+    with pytest.raises(StoreError, match="format version 99"):
         open_store(url).commit("shelf", Commit(epoch=0))
     assert len(redis_server.command("KEYS", f"{prefix_of(url)}:*")) == 1
 

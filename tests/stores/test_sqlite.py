@@ -96,8 +96,8 @@ def test_the_wal_that_another_program_left_is_not_folded_in(path, tmp_path):
 def test_a_newer_format_is_refused(store, path):
     store.close()
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
-    assert_refused_untouched(path, "format version 2")
+        db.execute("PRAGMA user_version = 99")
+    assert_refused_untouched(path, "format version 99")
 
 
 def test_a_path_that_cannot_be_a_file_is_a_store_error(path, tmp_path):

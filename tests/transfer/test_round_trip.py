@@ -71,7 +71,7 @@ def test_an_export_moves_to_every_store_unchanged(memory, open_memory, store_url
 def test_an_export_holds_everything_but_what_was_erased(memory, fake, file):
     fill(memory, fake).export(file)
     lines = [json.loads(line) for line in file.read_text().splitlines()]
-    assert lines[0] == {"type": "backstory-export", "version": 1}
+    assert lines[0] == {"type": "backstory-export", "version": 2}
     assert {line["type"] for line in lines} >= {"entry", "erased", "note", "thread", "replay", "end"}
     fields = {
         "aside",
@@ -274,8 +274,8 @@ def test_an_import_waits_for_the_disk_once_also_when_it_is_stopped(alex, open_me
 
 
 def test_a_newer_version_is_refused_by_name(alex, file):
-    file.write_text('{"type":"backstory-export","version":2}\n{"type":"novelty"}\n')
-    with pytest.raises(InvalidInput, match=r"format version 2.*reads version 1"):
+    file.write_text('{"type":"backstory-export","version":99}\n{"type":"novelty"}\n')
+    with pytest.raises(InvalidInput, match=r"format version 99.*reads versions up to 2"):
         alex.import_(file)
 
 

@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from backstory.cli import chat, finding, keeping, mcp, moving, serve, upkeep
+from backstory.cli import chat, finding, keeping, mcp, moving, profile, serve, upkeep
 from backstory.cli.terminal import tell
 from backstory.errors import BackstoryError
 
@@ -28,6 +28,9 @@ app.command()(chat.chat)
 app.command("import")(moving.import_)
 app.command()(moving.export)
 app.command()(finding.search)
+app.command()(profile.profile)
+app.command()(profile.briefing)
+app.command()(profile.dismiss)
 app.command("list")(finding.list_)
 app.command()(finding.show)
 app.command()(keeping.remember)

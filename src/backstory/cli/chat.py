@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstory.cli.options import DEFAULT_USER, Embedder, Language, Namespace, Store, User, finish_indexing, open_memory
+from backstory.cli.options import (
+    DEFAULT_USER,
+    BriefingTokens,
+    Embedder,
+    Language,
+    Namespace,
+    Store,
+    Timezone,
+    User,
+    finish_indexing,
+    open_memory,
+)
 from backstory.cli.terminal import inert, local, one_line, styled, tell
 from backstory.errors import BackstoryError
 
@@ -39,6 +50,8 @@ def chat(
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="Instructions for the model.")] = None,
     context_tokens: Annotated[int, typer.Option(metavar="N", help="The ceiling for each prompt.")] = 100_000,
+    briefing_tokens: BriefingTokens = 700,
+    timezone: Timezone = None,
     store: Store = None,
     user: User = DEFAULT_USER,
     namespace: Namespace = None,
@@ -58,12 +71,15 @@ def chat(
         if chosen := choose(model, base_url):
             stack.callback(chosen.close)
         settings = {"context_tokens": context_tokens, "recall_timeout": _RECALL_SECONDS, "on_event": _show_event}
+        settings |= {"briefing_tokens": briefing_tokens, "timezone": timezone}
         memory = stack.enter_context(open_memory(store, namespace, language=language, embedder=embedder, **settings))
         binding, owner = binding_of(memory).to(user, conversation), memory.user(user)
         owner.conversation(conversation).entries(limit=1)  # another's id or a bad store fails before anything is typed
-        binding.engine.index(binding.scope.log.shelf)
+        binding.engine.services.derive_later(binding.scope.log.shelf)
         tell(f"Talking to {chosen.name} at {chosen.host}." if chosen else _NO_MODEL)
         tell(f"Conversation {conversation} of the user {user!r}." + " Ctrl-D ends it." * sys.stdin.isatty())
+        if not chosen:
+            _show_briefing("would be briefed with", owner.briefing().text)
         _converse(partial(_answer, chosen, binding, system) if chosen else partial(_store, owner, conversation))
         finish_indexing(memory)
 
@@ -112,10 +128,17 @@ def _store(owner: "backstory.User", conversation: str, text: str) -> None:
 
 
 def _show_event(event: "backstory.Event") -> None:
-    from backstory.events import Recalled
+    from backstory.events import Briefed, Recalled
 
     if isinstance(event, Recalled):
         _show_hits("recalled", event.hits)
+    elif isinstance(event, Briefed):
+        _show_briefing("briefed with", event.text)
+
+
+def _show_briefing(verb: str, text: str) -> None:
+    if text:
+        print(styled("\n    ".join([f"  {verb}:", *text.split("\n")[1:-1]]), fg="cyan"), flush=True)
 
 
 def _show_hits(verb: str, hits: "Sequence[backstory.Hit]") -> None:

@@ -32,6 +32,7 @@ def remember(
     key: Annotated[str | None, typer.Option(metavar="NAME", help="Supersede the older note with this key.")] = None,
     pinned: Annotated[bool, typer.Option("--pin", "--pinned", help="Put it in every prompt.")] = False,
     expires: Annotated[datetime | None, typer.Option(parser=instant, metavar="DATE", help="When it ends.")] = None,
+    replaces: Annotated[str | None, typer.Option(metavar="ID", help="The fact or note that this corrects.")] = None,
     store: Store = None,
     user: User = DEFAULT_USER,
     namespace: Namespace = None,
@@ -40,12 +41,17 @@ def remember(
 ) -> None:
     """Keep a note, and print its id."""
     with open_memory(store, namespace, language=language, embedder=embedder) as memory:
-        say(memory.user(user).remember(" ".join(text), tags=tag or (), key=key, pinned=pinned, expires=expires).id)
+        owner, joined = memory.user(user), " ".join(text)
+        say(
+            owner.remember(
+                joined, tags=tag or None, key=key, pinned=pinned or None, expires=expires, replaces=replaces
+            ).id
+        )
         finish_indexing(memory)
 
 
 def forget(
-    id: Annotated[str, typer.Argument(metavar="ID", help="A message's or note's id, as search and show print it.")],
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a message, note or fact.")],
     yes: Yes = False,
     store: Store = None,
     user: User = DEFAULT_USER,
@@ -53,12 +59,13 @@ def forget(
 ) -> None:
     """Erase one message or note."""
     from backstory.engine import binding_of
-    from backstory.ledger import sources
+    from backstory.ledger import ids, sources
     from backstory.ledger.rows import moment
 
-    with open_memory(store, namespace, recall=False) as memory:
+    # Only a fact's id needs the profile, which says where else the fact was said.
+    with open_memory(store, namespace, recall=ids.source_of(id) != id) as memory:
         owner = memory.user(user)
-        source = sources.look_up(binding_of(memory).scope.namespace.shelf(user), id)
+        source = sources.look_up(binding_of(memory).scope.namespace.shelf(user), ids.source_of(id))
         said = f"{local(moment(source.at))}  {one_line(source.text, 200)}\n" if source else ""
         confirm(f"{said}Erase {id} for good?", yes)
         if not (erased := owner.forget(id)):

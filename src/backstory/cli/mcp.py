@@ -5,7 +5,7 @@ from backstory.errors import BackstoryError
 
 
 def mcp(store: Store = None, user: User = DEFAULT_USER, namespace: Namespace = None) -> None:
-    """Serve search, remember and forget over MCP on stdio."""
+    """Serve the memory tools over MCP on stdio."""
     import asyncio
 
     try:

@@ -42,6 +42,11 @@ Embedder = Annotated[
         "--embedder", envvar="BACKSTORY_EMBEDDER", metavar="MODEL|off", help="An ONNX model; off uses keywords."
     ),
 ]
+Timezone = Annotated[
+    str | None,
+    typer.Option("--timezone", envvar="BACKSTORY_TIMEZONE", metavar="NAME", help="For dates. Default: this machine's."),
+]
+BriefingTokens = Annotated[int, typer.Option(metavar="N", help="The most that a briefing takes; 0 turns it off.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from backstory.cli.options import AsJson, Namespace, Store, open_memory
+from backstory.cli.options import AsJson, BriefingTokens, Namespace, Store, Timezone, open_memory
 from backstory.cli.terminal import say, tell
 from backstory.errors import InvalidInput
 
@@ -44,6 +44,8 @@ def serve(
     ] = None,
     recall: Annotated[bool, typer.Option(help="Bring back what was said in other conversations.")] = True,
     recall_tokens: Annotated[int, typer.Option(metavar="N", help="The most that is recalled into a turn.")] = 500,
+    briefing_tokens: BriefingTokens = 700,
+    timezone: Timezone = None,
     language: Annotated[str, typer.Option(metavar="CODE", help="For stemming, stop words and greetings.")] = "en",
     embedder: Annotated[str, typer.Option(metavar="MODEL|off", help="An ONNX model; off uses keywords.")] = "default",
     keyless: Annotated[bool, typer.Option("--keyless", help="Ignore the store's keys. Loopback only.")] = False,
@@ -70,6 +72,8 @@ def serve(
         summarize=False if summarize == "off" else summarize,
         recall=recall,
         recall_tokens=recall_tokens,
+        briefing_tokens=briefing_tokens,
+        timezone=timezone,
         language=language,
         embedder=None if embedder == "off" else embedder,
         on_event=metrics.count,

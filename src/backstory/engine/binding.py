@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from backstory import limits, turn
+from backstory import limits, turn, zones
 from backstory.engine.lifecycle import Engine
 from backstory.errors import InvalidInput
 from backstory.formats.base import Format
@@ -20,7 +20,10 @@ class Binding:
 
     @classmethod
     def root(cls, engine: Engine) -> "Binding":
-        return cls(engine, Scope(engine.root(), None, None, engine.settings.context_tokens))
+        settings = engine.settings
+        return cls(
+            engine, Scope(engine.root(), None, None, settings.context_tokens, settings.timezone or zones.MACHINE)
+        )
 
     @property
     def workers(self) -> Workers:
@@ -36,7 +39,8 @@ class Binding:
             limits.optional_text(user, "user id"),
             limits.optional_text(conversation, "conversation id"),
         )
-        return Binding(self.engine, Scope(self.scope.namespace, user, conversation, self.scope.context_tokens))
+        scope = self.scope
+        return Binding(self.engine, Scope(scope.namespace, user, conversation, scope.context_tokens, scope.zone))
 
     def with_options(
         self,
@@ -46,6 +50,7 @@ class Binding:
         speaker: str | None = None,
         also: Iterable[Shelf] = (),
         context_tokens: int | None = None,
+        timezone: str | None = None,
     ) -> "Binding":
         scope = self.scope
         if after is not None and scope.conversation is None:
@@ -56,6 +61,7 @@ class Binding:
         scope = replace(
             scope,
             context_tokens=limits.optional_count(context_tokens, "context_tokens", 1) or scope.context_tokens,
+            zone=scope.zone if timezone is None else zones.check(timezone),
             save=save,
             after=limits.optional_count(after, "after") if self.engine.remembers else None,
             speaker=limits.optional_text(speaker, "speaker"),

@@ -36,6 +36,9 @@ def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float]
         done += made
         if progress:
             progress(done / max(total, done, 1))
+    if briefer := engine.services.briefer:
+        for shelf in shelves:
+            briefer.profile(shelf)
     faults.clear(engine.store, ["encoder", "indexing"] if done >= total else [])
     return done
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
+from backstory.briefing.service import Briefer
 from backstory.compaction.compactor import Compactor
 from backstory.compaction.windows import Windows
 from backstory.engine.settings import Settings
@@ -50,6 +51,7 @@ class Engine:
         recalls = settings.recall and self.remembers
         self.analyzer = Analyzer(settings.language, Model(settings.embedder)) if recalls else None
         self.recaller = Recaller(self.analyzer, settings.recall_timeout, events) if self.analyzer else None
+        self.briefer = Briefer(self.recaller, settings.recall_timeout, events) if self.recaller else None
         self.workers = Workers("async", 16)  # where async callers' blocking work runs
         self._compactor, self._faults = Compactor(events), faults.Recorder(self.store)
         self._streams: weakref.WeakSet[OpenStream] = weakref.WeakSet()
@@ -61,16 +63,14 @@ class Engine:
             windows=Windows(),
             recaller=self.recaller,
             recall_tokens=settings.recall_tokens,
+            briefer=self.briefer if settings.briefing_tokens else None,
+            briefing_tokens=settings.briefing_tokens if self.briefer else 0,
             compactor=self._compactor,
             summarize=settings.summarize,
         )
 
     def root(self) -> Namespace:
         return Namespace(self.store, self._watch)
-
-    def index(self, shelf: Shelf) -> None:
-        if self.recaller:
-            self.recaller.index(shelf)
 
     def awaits_encoder(self) -> bool:
         return self.analyzer is not None and not self.analyzer.model.ready
@@ -83,6 +83,8 @@ class Engine:
                 total += erased
                 if erased and self.recaller:
                     self.recaller.refresh(shelf)
+                if erased and self.briefer:
+                    self.briefer.refresh(shelf)
         finally:
             self.store.scrub()
         return total
@@ -94,10 +96,11 @@ class Engine:
         return self in _engines
 
     def flush(self, timeout: float | None) -> bool:
-        began = time.monotonic()
-        indexed = self.recaller is None or self.recaller.flush(timeout)
-        left = None if timeout is None else max(began + timeout - time.monotonic(), 0)
-        return self._compactor.flush(left) and indexed
+        """Recall goes first, since it loads the encoder that the briefing reads with."""
+        began, ended = time.monotonic(), True
+        for part in (self.recaller, self.briefer, self._compactor):
+            ended &= part is None or part.flush(None if timeout is None else max(began + timeout - time.monotonic(), 0))
+        return ended
 
     def close(self, patience: float = _CLOSE_SECONDS) -> None:
         if not self.is_open():
@@ -110,7 +113,8 @@ class Engine:
         with suppress(RuntimeError):
             self.flush(patience)
         self._compactor.close(_CLOSE_SECONDS)
-        if self.recaller:
+        if self.briefer and self.recaller:
+            self.briefer.close(_EXIT_SECONDS)
             self.recaller.close(_EXIT_SECONDS)
         self.workers.close(_CLOSE_SECONDS)
         self._faults.close()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from backstory import limits
+from backstory import limits, zones
 from backstory.compaction.summarizers import SummarizeSetting
 from backstory.errors import InvalidInput
 from backstory.recall.text.language import check_language
@@ -15,7 +15,9 @@ class Settings:
     summarize: SummarizeSetting
     recall: bool
     recall_tokens: int
+    briefing_tokens: int
     recall_timeout: float
+    timezone: str | None
     language: str
     embedder: Any
 
@@ -29,3 +31,6 @@ class Settings:
         check_language(self.language)
         limits.checked_count(self.context_tokens, "context_tokens", 1)
         limits.checked_count(self.recall_tokens, "recall_tokens")
+        limits.checked_count(self.briefing_tokens, "briefing_tokens")
+        if self.timezone is not None:
+            zones.check(self.timezone)

@@ -19,7 +19,7 @@ class Reply(Struct, frozen=True):
 
     messages: list[Json]
     prompt_tokens: int | None = None
-    id: str | None = None  # set where a later request can continue from it
+    continued_by: tuple[str, ...] = ()  # the ids by which a later request can continue from it
     capped: bool = False  # the model stopped at its token limit
     interrupted: bool = False
     reply_tokens: int = 0  # set where a server may stop at the limit without saying so
@@ -158,8 +158,8 @@ class Format(ABC):
         """Tell whether the request continues a history that the provider keeps."""
         return False
 
-    def previous_reply(self, body: Json) -> str | None:
-        """Return the `Reply.id` that the request continues from, if it names one."""
+    def continues(self, body: Json) -> str | None:
+        """Return the id in `Reply.continued_by` that the request continues from, if it names one."""
         return None
 
     def declined(self, body: Json) -> Json | None:

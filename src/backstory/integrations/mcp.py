@@ -15,8 +15,8 @@ with needs("mcp"):
     from mcp.server.stdio import stdio_server
 
 _INSTRUCTIONS = (
-    "The user's long-term memory. Search it when earlier conversations could matter, and remember lasting facts and "
-    "where unfinished work stands."
+    "The user's long-term memory. Call briefing at the start of a conversation. Search when earlier conversations "
+    "could matter, and remember lasting facts and where unfinished work stands."
 )
 
 

@@ -24,8 +24,10 @@ from backstory.integrations._attach import blocking, origin
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
 from backstory.records import Entry, Json
-from backstory.turn import Origin, RoundTrip
+from backstory.turn import BackstoryOwned, Origin, RoundTrip
 from backstory.turn.incoming import Incoming
+from backstory.turn.record import record_ridden
+from backstory.turn.rider import NO_RIDER
 from backstory.user import User
 
 with needs("openai-agents"):
@@ -38,7 +40,7 @@ _UNSEEN_SHARE = 4  # a session sees neither the agent nor the run ahead, so this
 
 
 class BackstorySession:
-    """A `Session` that stays inside the window. Pass `run_config=session.run_config()` too, for recall and summaries.
+    """A `Session` that stays inside the window. Pass `run_config=session.run_config()` too, for search and summaries.
 
     `model` writes the summaries of runs that go without that.
     """
@@ -58,6 +60,7 @@ class BackstorySession:
         self._model = model
         self._config: RunConfig | None = None  # set once the session has a way to show what it recalls
         self._starting = False  # a run has read the history, and has not stored its input yet
+        self._ahead = NO_RIDER  # the briefing that a run was given, before the SDK stores the message it is for
         self._begun: RoundTrip | None = None  # a turn whose user's message the SDK is about to store
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -110,21 +113,23 @@ class BackstorySession:
         agent.model_settings.store = False
         return str((await Runner.run(agent, text, run_config=config)).final_output)
 
-    def _prompt(self, new: list[Json], request: Json, source: Origin, *, keep: bool = False) -> list[Json]:
+    def _begin(self, new: list[Json], request: Json, source: Origin, *, keep: bool = False) -> BackstoryOwned:
         trip = self._binding.begin_with_history(_WIRE, request | {"input": new}, source)
         if keep:
             self._begun = trip
         else:
             trip.settle()
-        prompt: list[Json] = limits.copy_of(trip.outgoing["input"])
-        return prompt
+        return trip
 
     def _history(self, source: Origin) -> list[Json]:
         try:
-            return self._prompt([], self._blind_request(), source)
+            trip = self._begin([], self._blind_request(), source)
         except InvalidInput:
             # The newest message alone is over the window. It is cut once another follows it.
-            return self._prompt([{"role": "user", "content": " "}], self._blind_request(), source)[:-1]
+            return _prompt(self._begin([{"role": "user", "content": " "}], self._blind_request(), source))[:-1]
+        # Without the filter, a session never sees the user's message in time, so the briefing goes ahead of it.
+        self._ahead = NO_RIDER if self._config else trip.brief_ahead()
+        return _prompt(trip) + (self._ahead.alone(_WIRE) if self._ahead else [])
 
     def _blind_request(self) -> Json:
         return {"max_output_tokens": self._binding.scope.context_tokens // _UNSEEN_SHARE}
@@ -133,7 +138,7 @@ class BackstorySession:
         """Return the conversation's prompt, unless the SDK was told to show the model something else."""
         items = limits.plain_json(given)
         unsaved = self._unsaved(items)
-        prompt = self._prompt(unsaved, request, source, keep=bool(unsaved))
+        prompt = _prompt(self._begin(unsaved, request, source, keep=bool(unsaved)))
         if _stands_for(prompt, items):
             return prompt
         # A handoff's filter or a limit left something out. The user's message still gains what was recalled for it.
@@ -153,7 +158,10 @@ class BackstorySession:
         return items[max(len(items) - limit, 0) :]
 
     def _add(self, items: Sequence[Any]) -> None:
-        begun, self._begun = self._begun, None
+        begun, ahead, self._begun, self._ahead = self._begun, self._ahead, None, NO_RIDER
+        if ahead and items and _WIRE.read(items[0]).role == "user":
+            record_ridden(self._binding.engine.services, self._binding.scope.log, _WIRE, items, ahead)
+            return
         asked = _closing_user_messages(items) if self._config else 0
         if len(items) > asked:
             self._chat.append(items[: len(items) - asked], format="responses")
@@ -170,6 +178,10 @@ class BackstorySession:
             if User(self._binding).forget(newest[0].id) and (items := _items(newest[0])):
                 return items[-1]
         return None
+
+
+def _prompt(trip: RoundTrip) -> list[Json]:
+    return limits.copy_of(_WIRE.messages(trip.outgoing))
 
 
 def _items(entry: Entry) -> list[Json]:

@@ -13,8 +13,10 @@ from backstory.ledger.schema import keys
 from backstory.ledger.shelf import Shelf
 from backstory.stores.protocol import Commit, Row, Span
 
-# To store a new kind of row that is derived from one source, name it here. Every erasure then reaches it.
-_OF_ONE_SOURCE = ("derived", "copy")
+# To store a new kind of derived row, name it here. Every erasure then reaches it.
+_OF_ONE_SOURCE = ("derived", "copy", "facts", "dismissed", "unread", "rough")
+_OF_A_LOG = (*_OF_ONE_SOURCE, "digest", "read")
+_OF_ALL_SOURCES = keys.only(keys.PROFILE)
 
 
 class Cascade(NamedTuple):
@@ -25,7 +27,7 @@ class Cascade(NamedTuple):
 def cascade(shelf: Shelf, erasure: Erasure) -> Cascade:
     """Return all that goes with the erasure's sources. For part of a log, see also `digests_after`."""
     if erasure.everything:
-        return Cascade(set(), [keys.under(kind) for kind in (*_OF_ONE_SOURCE, "digest")])
+        return Cascade(set(), [_OF_ALL_SOURCES, *map(keys.under, _OF_A_LOG)])
     copies = [keys.parts(row[0]) for row in shelf.scan(keys.under("copy"))]
     reached: set[str] = set()
 
@@ -36,13 +38,18 @@ def cascade(shelf: Shelf, erasure: Erasure) -> Cascade:
         reached |= more
     deletes = [keys.only(copy_key(source_id, entry)) for source_id, entry in copies if goes(entry)]
     deletes += [keys.under(kind, source_id) for source_id in erasure.ids | reached for kind in _OF_ONE_SOURCE]
-    deletes += [keys.starting(kind, log_key) for log_key in erasure.logs for kind in (*_OF_ONE_SOURCE, "digest")]
-    return Cascade(reached, deletes)
+    deletes += [keys.starting(kind, log_key) for log_key in erasure.logs for kind in _OF_A_LOG]
+    return Cascade(reached, [_OF_ALL_SOURCES, *deletes])
 
 
 def digests_after(log_key: str, seq: int) -> Span:
     """The digests that cover an entry after this seq."""
     return keys.between("digest", log_key, seq)
+
+
+def facts_of(source_id: str) -> Span:
+    """These also go when their source is only set aside or superseded."""
+    return keys.under("facts", source_id)
 
 
 def copy_key(source_id: str, entry_id: str) -> str:

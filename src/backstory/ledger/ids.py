@@ -1,4 +1,4 @@
-"""The ids of entries, notes and threads. An entry's id is its log's key and its seq."""
+"""The ids of entries, facts, notes and threads. An entry's id is its log's key and its seq."""
 
 import os
 import re
@@ -27,10 +27,20 @@ def log_key_of(source_id: str) -> str:
     return source_id[:LOG_KEY_LENGTH]
 
 
-def new_note_id(key: str | None) -> str:
-    """Notes with one key are a family: they share the start of their ids, so that they lie side by side."""
-    family = os.urandom(8).hex() if key is None else fingerprint("note", key, length=16)
-    return f"note-{family}-{os.urandom(4).hex()}"
+def fact_id(source_id: str, start: int) -> str:
+    """A note is one fact, and has its own id. An entry may state several."""
+    return source_id if is_note_id(source_id) else f"{source_id}.{start}"
+
+
+def source_of(fact_or_source_id: str) -> str:
+    return fact_or_source_id.partition(".")[0]
+
+
+def new_note_id(key: str | None, family: str = "") -> str:
+    """Notes with one key, or that correct each other, are a family: their ids start alike, so they lie side by side."""
+    if key is not None:
+        family = f"note-{fingerprint('note', key, length=16)}"
+    return f"{family or f'note-{os.urandom(8).hex()}'}-{os.urandom(4).hex()}"
 
 
 def family_of(note_id: str) -> str:

@@ -7,43 +7,80 @@ the rows that it was worked out from.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from backstory.errors import StoreError
+from backstory.ledger.conversations.log import Writes
+from backstory.ledger.rows import Head
+from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import Shelf, until_won
 from backstory.stores.protocol import Commit, Snapshot, Span, Store
 
 Migration = Callable[[Shelf], None]
 
-MIGRATIONS: Sequence[Migration] = ()
-
 _SHELF, _KEY = "_migrations", "applied"  # a namespace's shelves start with hex digits
 
 
-def migrate(store: Store, migrations: Sequence[Migration]) -> None:
-    record = Shelf(store, _SHELF)
-    applied = record.get(_KEY, int) or 0
+def list_and_queue(shelf: Shelf) -> None:
+    """Give each conversation its row in the list, and have all that a user has read for facts."""
+
+    def attempt(wanted: list[str]) -> int | None:
+        snapshot, puts, expect = shelf.read(wanted), {}, {}
+        for key, row in snapshot.rows.items():
+            name = keys.parts(key)[0]
+            if keys.kind_of(key) == "note":
+                puts[keys.of("unread", name)] = b""
+            elif (head := decode(row, Head)).id and not head.listed:
+                writes = Writes(name)
+                writes.unread()
+                listed = writes.listed(head, row[1])
+                puts |= {key: encode(listed), **writes.puts}
+                expect[key] = row[1]
+        return shelf.commit(Commit(epoch=snapshot.epoch, expect=expect, puts=puts)) if puts else snapshot.version
+
+    for page in chain(shelf.pages(keys.under("head")), shelf.pages(keys.under("note"))) if shelf.user else ():
+        until_won(partial(attempt, [row[0] for row in page]))
+
+
+MIGRATIONS: Sequence[Migration] = (list_and_queue,)
+
+
+def migrate(store: Store, migrations: Sequence[Migration]) -> bool:
+    """Run the migrations that the store lacks. An empty store is not written to, and then the result is False."""
+    applied = Shelf(store, _SHELF).get(_KEY, int) or 0
     if applied > len(migrations):
         raise StoreError(f"{store} was written by a newer Backstory. It was left as it is; upgrade.")
     for number, migration in enumerate(migrations[applied:], applied + 1):
-        for name, label in list(store.shelves("")):
+        if not (shelves := list(store.shelves(""))):
+            return False
+        for name, label in shelves:
             migration(Shelf(store, name, label.decode() or None))
-        until_won(partial(_count, record, number))
+        _count(store, number)
+    return True
 
 
-def _count(record: Shelf, applied: int) -> int | None:
-    snapshot = record.read([_KEY])
-    if _KEY in snapshot.rows and decode(snapshot.rows[_KEY], int) >= applied:
-        return snapshot.version  # another process was quicker
-    return record.commit(Commit(epoch=0, version=snapshot.version, puts={_KEY: encode(applied)}))
+def _count(store: Store, applied: int) -> None:
+    """Record the number. If a power cut takes it, the migrations only run again."""
+
+    def attempt() -> int | None:
+        snapshot = store.read(_SHELF, keys=[_KEY])
+        if _KEY in snapshot.rows and decode(snapshot.rows[_KEY], int) >= applied:
+            return snapshot.version  # another process was quicker
+        return store.commit(
+            _SHELF, Commit(epoch=0, version=snapshot.version, puts={_KEY: encode(applied)}, durable=False)
+        )
+
+    until_won(attempt)
 
 
 class Migrated:
     """A store that is migrated on first use, since opening a Memory must not touch it."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._current = store, False
+        self._store, self._current, self._counted = store, False, False
 
     def __str__(self) -> str:
         return str(self._store)
@@ -54,7 +91,12 @@ class Migrated:
         return self._ready().read(shelf, keys=keys, spans=spans, since=since)
 
     def commit(self, shelf: str, commit: Commit) -> int | None:
-        return self._ready().commit(shelf, commit)
+        version = self._ready().commit(shelf, commit)
+        if not self._counted:  # the store was empty, so its rows begin in the newest form
+            with suppress(StoreError):
+                _count(self._store, len(MIGRATIONS))
+                self._counted = True
+        return version
 
     def owner(self, claim: str) -> str | None:
         return self._ready().owner(claim)
@@ -70,6 +112,6 @@ class Migrated:
 
     def _ready(self) -> Store:
         if not self._current:
-            migrate(self._store, MIGRATIONS)
+            self._counted = migrate(self._store, MIGRATIONS)
             self._current = True
         return self._store

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from backstory import limits
 from backstory.errors import InvalidInput
-from backstory.ledger import ids
+from backstory.ledger import derivations, ids
 from backstory.ledger.rows import NoteRow
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
@@ -19,12 +19,6 @@ PINNED = keys.under("pinned")
 
 def current(shelf: Shelf) -> list[NoteRow]:
     return live(shelf.scan(keys.under("note")))
-
-
-def pinned(shelf: Shelf) -> tuple[list[NoteRow], int]:
-    """Return the live pinned notes, and the shelf's version."""
-    snapshot = shelf.read(spans=[PINNED])
-    return live(snapshot.spans[0]), snapshot.version
 
 
 def stored(shelf: Shelf, family: str = "") -> list[NoteRow]:
@@ -58,14 +52,14 @@ def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
     if note.superseded or (dated and any(other.at > note.at for other in older)):
         note, older = replace(note, superseded=True), []
     puts = {keys.source(other.id): encode(replace(other, superseded=True)) for other in older}
-    puts[keys.source(note.id)] = encode(note)
+    puts |= {keys.source(note.id): encode(note), keys.of("unread", note.id): b""}
     if note.pinned and not note.superseded:
         _check_room([other for other in live(snapshot.spans[1]) if other not in older], note)
         puts[f"pinned/{note.id}"] = encode(note)
     commit = Commit(
         epoch=snapshot.epoch,
         version=snapshot.version,
-        deletes=[keys.only(f"pinned/{other.id}") for other in older],
+        deletes=[span for n in older for span in (keys.only(f"pinned/{n.id}"), derivations.facts_of(n.id))],
         puts=puts,
         label=shelf.label,
         withdraws=bool(older),

@@ -1,7 +1,7 @@
 """The values that rows hold. A field may be added with a default; any other change needs a migration."""
 
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -14,14 +14,45 @@ from backstory.records import Entry, FormatName, Json, Note
 TRAIL_MESSAGES = 16
 
 
+# Where a quote stands in a rider. A title is that of its entry's conversation, and a summary ends at its entry.
+Section = Literal["recalled", "fact", "earlier", "request", "recent", "title", "summary"]
+NOT_SAID = ("title", "summary")
+
+
+class Passage(Struct, frozen=True, array_like=True):
+    """A stretch of the text of an entry or note."""
+
+    id: str
+    start: int
+    end: int
+
+    def overlap(self, start: int, end: int) -> int:
+        return max(min(self.end, end) - max(self.start, start), 0)
+
+
 class Quote(Struct, frozen=True, array_like=True):
-    """A reference to a recalled passage. `shelf` is empty for the user's own."""
+    """A reference to a passage in a prompt. `shelf` is empty for the user's own."""
 
     id: str
     start: int
     end: int
     score: float
     shelf: str = ""
+    section: Section = "recalled"
+
+
+class Stamp(Struct, frozen=True, omit_defaults=True):
+    """All that a rider's text depends on besides its quotes."""
+
+    zone: str = "UTC"  # empty for the machine's own
+    today: str = ""  # the date that its briefing gives, if it gives one
+    opens: bool = False  # it has a whole briefing, and not only what changed since one
+    apart: bool = False  # it goes in a message of its own
+
+
+class RiderRow(Struct, frozen=True):
+    quotes: tuple[Quote, ...]
+    stamp: Stamp | None = None
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +73,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     aside: bool = False
     erased: bool = False
     quotes: tuple[Quote, ...] = ()
+    stamp: Stamp | None = None
     prefix: str = ""  # a hash of the prompt that this reply's thinking is bound to
     thinking_after: int = 0  # that prompt had no thinking up to this seq
 
@@ -51,6 +83,10 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     def read(self) -> Reading:
         return FORMATS[self.format].read(self.message)
+
+    @property
+    def rider(self) -> RiderRow | None:
+        return RiderRow(self.quotes, self.stamp) if self.quotes or self.stamp else None
 
     def line(self) -> "Line":
         return Line(self, self.read())
@@ -108,6 +144,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     revision: int = 0  # counts edits and erasures
     exchange: Exchange | None = None
     usage: Usage | None = None
+    listed: str = ""  # sorts it among its owner's conversations
 
     @property
     def cut(self) -> int:
@@ -139,6 +176,7 @@ class NoteRow(Struct, frozen=True, omit_defaults=True):
     pinned: bool = False
     expires: float | None = None
     superseded: bool = False
+    corrects: tuple[Passage, ...] = ()  # the quoted fact that it stands in for
 
     def expired(self, now: float) -> bool:
         return self.expires is not None and self.expires <= now
@@ -146,6 +184,14 @@ class NoteRow(Struct, frozen=True, omit_defaults=True):
     def note(self) -> Note:
         expires = None if self.expires is None else moment(self.expires)
         return Note(self.id, self.text, moment(self.at), self.tags, self.key, self.pinned, expires)
+
+
+class Progress(Struct, frozen=True, omit_defaults=True):
+    """How far a log has been read for facts."""
+
+    seq: int = 0
+    again: bool = False  # it was read before, so its sources may have facts stored
+    pretending: dict[str, float] = {}  # hashes of the speakers who are in a role, with the time of their last message
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):

@@ -8,11 +8,14 @@ from typing import Literal
 from msgspec import Struct
 
 from backstory.ledger import ids
-from backstory.ledger.rows import Head, NoteRow, Quote, Record
+from backstory.ledger.rows import NOT_SAID, Head, NoteRow, Passage, Quote, Record
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
 from backstory.ledger.shelf import Shelf
+from backstory.records import Digest
 from backstory.stores.protocol import Row
+
+_DISMISSIBLE = ("fact", "earlier", "request", "recent")
 
 
 class Source(Struct, frozen=True):
@@ -28,6 +31,7 @@ class Source(Struct, frozen=True):
     tags: tuple[str, ...] = ()
     pinned: bool = False
     expires: float | None = None
+    corrects: tuple[Passage, ...] = ()
 
 
 def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
@@ -40,7 +44,16 @@ def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
 
 
 def of_note(note: NoteRow) -> Source:
-    return Source(note.id, note.text, "note", note.at, tags=note.tags, pinned=note.pinned, expires=note.expires)
+    return Source(
+        note.id,
+        note.text,
+        "note",
+        note.at,
+        tags=note.tags,
+        pinned=note.pinned,
+        expires=note.expires,
+        corrects=note.corrects,
+    )
 
 
 def in_rows(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, Source | None]:
@@ -63,10 +76,16 @@ def conversations_in(rows: Iterable[Row]) -> dict[str, str]:
 
 
 def keys_for(quotes: Iterable[Quote]) -> list[str]:
-    """Return the keys of the quotes' sources, and of the heads that name their conversations."""
-    quoted = {quote.id for quote in quotes}
-    heads = {keys.head(ids.log_key_of(source_id)) for source_id in quoted if not ids.is_note_id(source_id)}
-    return [*map(keys.source, quoted), *heads]
+    """Return the keys of all that `resolve` reads for the quotes."""
+    wanted = set()
+    for quote in quotes:
+        entry = ids.parse_entry_id(quote.id)
+        wanted.update([keys.numbered("log", *entry), keys.head(entry[0])] if entry else [keys.source(quote.id)])
+        if entry and quote.section == "summary":
+            wanted.add(keys.numbered("digest", *entry))
+        elif quote.section in _DISMISSIBLE:
+            wanted.add(keys.of("dismissed", quote.id))
+    return list(wanted)
 
 
 def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[Quote, Source]:
@@ -78,13 +97,28 @@ def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[
     for shelf in (own, *also):
         if not (wanted := by_shelf.get(shelf.name)):
             continue
-        rows = shelf.read(keys_for(wanted)).rows.values()
-        by_id = in_rows(rows, conversations_in(rows))
+        rows = shelf.read(keys_for(wanted)).rows
+        by_id = in_rows(rows.values(), conversations_in(rows.values()))
         for quote in wanted:
-            source = by_id.get(quote.id)
-            if source and (source.expires is None or source.expires > now):
+            source = _of_conversation(quote, rows) if quote.section in NOT_SAID else by_id.get(quote.id)
+            if source and (source.expires is None or source.expires > now) and not _is_dismissed(quote, rows):
                 resolved[quote] = source
     return resolved
+
+
+def _of_conversation(quote: Quote, rows: Mapping[str, Row]) -> Source | None:
+    """Return a title or a summary, as if the entry that it is quoted by had said it."""
+    entry = ids.parse_entry_id(quote.id)
+    if not (entry and (row := rows.get(keys.source(quote.id))) and (record := decode(row, Record)).live):
+        return None
+    head, digest = decode(rows[keys.head(entry[0])], Head), rows.get(keys.numbered("digest", *entry))
+    text = head.title if quote.section == "title" else decode(digest, Digest).summary if digest else None
+    return Source(quote.id, text, "assistant", record.at, None, head.id, record.seq) if text else None
+
+
+def _is_dismissed(quote: Quote, rows: Mapping[str, Row]) -> bool:
+    row = rows.get(keys.of("dismissed", quote.id)) if quote.section in _DISMISSIBLE else None
+    return row is not None and any(passage.overlap(quote.start, quote.end) for passage in decode(row, list[Passage]))
 
 
 def look_up(shelf: Shelf, source_id: str) -> Source | None:

@@ -14,9 +14,10 @@ from backstory import tokens
 from backstory.errors import StoreError
 from backstory.events import Events
 from backstory.ledger import sources
-from backstory.ledger.rows import NoteRow, Quote
+from backstory.ledger.rows import NoteRow
 from backstory.ledger.shelf import Shelf
 from backstory.recall import block
+from backstory.recall.embed.encoder import Encoder
 from backstory.recall.index.analysis import Analyzer
 from backstory.recall.index.background import Indexer
 from backstory.recall.index.synced import SyncedIndex
@@ -29,6 +30,7 @@ from backstory.runtime.workers import Workers
 from backstory.tracing import traced
 
 if TYPE_CHECKING:
+    from backstory.recall.arrays import Floats
     from backstory.recall.index.table import Index
     from backstory.recall.rank.parsing import Parsed
 
@@ -43,13 +45,10 @@ class Recollection(NamedTuple):
 
     matches: list[Match]
     status: Literal["found", "nothing", "skipped", "failed"]
+    vector: "Floats | None" = None  # the query's, if the default encoder made one
 
-    @property
-    def quotes(self) -> tuple[Quote, ...]:
-        return tuple(match.quote() for match in self.matches)
-
-    def public(self) -> Recall:
-        return Recall(block.render(self.matches), [block.hit(match) for match in self.matches], self.status)
+    def public(self, zone: str) -> Recall:
+        return Recall(block.render(self.matches, zone), [block.hit(match) for match in self.matches], self.status)
 
 
 SKIPPED = Recollection([], "skipped")
@@ -59,6 +58,7 @@ class Recaller:
     def __init__(self, analyzer: Analyzer, timeout: float, events: Events) -> None:
         self._analyzer, self._model, self._timeout, self._events = analyzer, analyzer.model, timeout, events
         self._indexer = indexer = Indexer(analyzer, events, self._new_index)
+        self.has_default_encoder = self._model.default_encoder is not None
         self._workers, self._breaker = Workers("recall", 8), Breaker()
         self.watch, self.index, self.refresh, self.flush = (
             indexer.watch,
@@ -79,20 +79,42 @@ class Recaller:
             return search(indexes, parsed, limit)
 
     def recall(
-        self, shelves: Sequence[ShelfAt], query: Query, allowance: Allowance, pinned: Sequence[NoteRow], shown: Shown
+        self,
+        shelves: Sequence[ShelfAt],
+        query: Query,
+        allowance: Allowance,
+        pinned: Sequence[NoteRow],
+        shown: Shown,
+        began: float,
     ) -> Recollection:
-        """Return the pinned notes that the prompt lacks, and the best of the rest. The user's own shelf comes first."""
+        """Return the pinned notes that the prompt lacks, and the best of the rest.
+
+        The user's own shelf comes first. The deadline counts from `began`, on the monotonic clock.
+        """
         lacking = (sources.of_note(note) for note in pinned if note.id not in shown.ids)
         matches = [Match(source, 0, len(source.text), 1.0, "pinned") for source in lacking]
-        if not query.text.strip() or is_small_talk(query.text, self._analyzer.language):
+        if not self.is_searched(query.text):
             return Recollection(matches, "found" if matches else "skipped")
         query = replace(query, exclude={*shown.ids, *(note.id for note in pinned)} if matches else shown.ids)
-        budget = allowance.tokens - (tokens.estimate(block.render(matches)) if matches else 0)
-        chosen = self._guarded(shelves[0].shelf, partial(self._choose, shelves, query, budget))
+        budget = allowance.tokens - (tokens.estimate(block.render(matches, query.zone)) if matches else 0)
+        chosen = self._guarded(shelves[0].shelf, partial(self._choose, shelves, query, budget, began))
         if chosen is None:
             return Recollection(matches, "failed")
-        matches += (match for match in chosen if match.score >= allowance.least_score and not shown.repeats(match))
-        return Recollection(matches, "found" if matches else "nothing")
+        matches += filter(None, (shown.rest(match) for match in chosen.matches if match.score >= allowance.least_score))
+        return Recollection(matches, "found" if matches else "nothing", chosen.vector)
+
+    def is_searched(self, text: str) -> bool:
+        return bool(text.strip()) and not is_small_talk(text, self._analyzer.language)
+
+    def default_encoder(self, shelf: Shelf, patience: float) -> Encoder | None:
+        """Return the default encoder, if that is the embedder and it is loaded from this machine in time."""
+        if self._model.default_encoder:
+            self._indexer.start_encoder(shelf)
+            self._indexer.looked_locally.wait(patience)
+        return self._model.default_encoder if self._model.ready else None
+
+    def is_loading_encoder(self) -> bool:
+        return self.has_default_encoder and not self._indexer.looked_locally.is_set()
 
     def close(self, timeout: float) -> None:
         self._indexer.close(timeout)
@@ -106,7 +128,7 @@ class Recaller:
 
         return Index(self._analyzer.words)
 
-    def _guarded(self, shelf: Shelf, choose: Callable[[], list[Match]]) -> list[Match] | None:
+    def _guarded(self, shelf: Shelf, choose: Callable[[], Recollection]) -> Recollection | None:
         if not self._breaker.allows():
             return None
         try:
@@ -119,20 +141,22 @@ class Recaller:
         self._breaker.succeeded()
         return chosen
 
-    def _choose(self, shelves: Sequence[ShelfAt], query: Query, budget: int) -> list[Match]:
-        began, own = time.monotonic(), shelves[0].shelf
+    def _choose(self, shelves: Sequence[ShelfAt], query: Query, budget: int, began: float) -> Recollection:
+        own = shelves[0].shelf
         synced = self._synced(shelves, began + self._timeout * _INDEX_BY)
         self._indexer.start_encoder(own)  # only now, since keywords can serve without it
         with _locked(synced, began + self._timeout) as indexes:
             if budget <= 0 or all(_all_excluded(index, query) for index in indexes):
-                return []
+                return SKIPPED
         self._indexer.looked_locally.wait(_left(began + self._timeout * _ENCODER_BY))
         parsed = self._parse(synced, query, began + self._timeout * _VECTORS_BY)
         with _locked(synced, began + self._timeout) as indexes:
             from backstory.recall.rank.search import choose
 
             others = [each for each in synced if each.shelf.name != own.name]
-            return [_with_shelf(match, others) for match in choose(indexes, parsed, budget)]
+            matches = [_with_shelf(match, others) for match in choose(indexes, parsed, budget)]
+        vector = parsed.embed(parsed.focus) if parsed.embed and self._model.default_encoder else None
+        return Recollection(matches, "found", vector)
 
     def _synced(self, shelves: Sequence[ShelfAt], deadline: float) -> list[SyncedIndex]:
         """Return the indexes that can be searched. One that is still loading serves what it has."""

@@ -1,15 +1,17 @@
 """What recall is asked, and what it finds."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from backstory.ledger.rows import Quote
+from backstory.ledger.rows import NOT_SAID, Passage, Quote, Section
 from backstory.ledger.shelf import Shelf
 from backstory.ledger.sources import Source
 
 _MOSTLY = 0.8
+_LEAST_PIECE = 12  # characters
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -23,6 +25,7 @@ class Query(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     exclude: Set[str] = frozenset()  # ids that are in the prompt already
     speaker: str | None = None  # who is asking, in a group
+    zone: str = "UTC"  # whose days its dates mean
 
 
 class Match(Struct, frozen=True):
@@ -34,13 +37,14 @@ class Match(Struct, frozen=True):
     score: float
     why: str
     shelf: str = ""  # another user's, if the source is not the asker's own
+    section: Section = "recalled"
 
     @classmethod
     def of(cls, quote: Quote, source: Source) -> "Match":
-        return cls(source, quote.start, quote.end, quote.score, "", quote.shelf)
+        return cls(source, quote.start, quote.end, quote.score, "", quote.shelf, quote.section)
 
     def quote(self) -> Quote:
-        return Quote(self.source.id, self.start, self.end, round(self.score, 2), self.shelf)
+        return Quote(self.source.id, self.start, self.end, round(self.score, 2), self.shelf, self.section)
 
 
 class ShelfAt(NamedTuple):
@@ -60,21 +64,52 @@ class Allowance(NamedTuple):
 class Shown(NamedTuple):
     """What a prompt already holds."""
 
-    ids: set[str]  # of whole entries and notes
-    passages: Sequence[Match] = ()
+    ids: Set[str] = frozenset()  # of whole entries and notes
+    passages: Mapping[str, Sequence[Passage]] = {}  # of the others, by id
 
     @classmethod
     def of(cls, entry_ids: Iterable[str], quoted: Iterable[Match]) -> "Shown":
-        ids, passages = set(entry_ids), []
-        for match in quoted:
+        return cls(frozenset()).plus(quoted, entry_ids=entry_ids)
+
+    def plus(
+        self, quoted: Iterable[Match] = (), passages: Iterable[Passage] = (), entry_ids: Iterable[str] = ()
+    ) -> "Shown":
+        ids, parts = set(entry_ids), list(passages)
+        for match in (match for match in quoted if match.section not in NOT_SAID):
             if match.end - match.start >= len(match.source.text) * _MOSTLY:
                 ids.add(match.source.id)
             else:
-                passages.append(match)
-        return cls(ids, passages)
+                parts.append(Passage(match.source.id, match.start, match.end))
+        by_id = dict(self.passages)
+        for passage in parts:
+            by_id[passage.id] = [*by_id.get(passage.id, ()), passage]
+        if not ids:
+            return Shown(self.ids, by_id)
+        ids.update(self.ids)
+        return Shown(ids, by_id)
 
-    def repeats(self, match: Match) -> bool:
-        """Another passage of a long message may still be recalled, if most of it is new."""
-        same = (other for other in self.passages if other.source.id == match.source.id)
-        overlap = sum(max(min(match.end, other.end) - max(match.start, other.start), 0) for other in same)
-        return 2 * overlap > match.end - match.start
+    def has(self, passage: Passage) -> bool:
+        """Tell whether most of the passage is there."""
+        if passage.id in self.ids:
+            return True
+        overlap = sum(other.overlap(passage.start, passage.end) for other in self.passages.get(passage.id, ()))
+        return 2 * overlap > passage.end - passage.start
+
+    def pieces(self, source_id: str, start: int, end: int) -> list[tuple[int, int]]:
+        """Return the stretches of a passage that are not there, but for scraps."""
+        if source_id in self.ids:
+            return []
+        pieces, whole = [], end - start
+        for other in sorted(self.passages.get(source_id, ()), key=lambda other: other.start):
+            if other.overlap(start, end):
+                pieces.append((start, other.start))
+                start = other.end
+        return [(first, last) for first, last in (*pieces, (start, end)) if last - first >= min(whole, _LEAST_PIECE)]
+
+    def rest(self, match: Match) -> Match | None:
+        """Return the longest stretch of a match that is not there, if most of the match is new."""
+        if self.has(Passage(match.source.id, match.start, match.end)):
+            return None
+        pieces = self.pieces(match.source.id, match.start, match.end)
+        start, end = max(pieces, key=lambda piece: piece[1] - piece[0], default=(0, 0))
+        return replace(match, start=start, end=end) if pieces else None

@@ -1,4 +1,4 @@
-"""A user's conversations, notes, search, recall, erasure and export. Each call does what the library's method does."""
+"""A user's conversations, notes, profile, search, recall, erasure and export. Each does what the library's does."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from fastapi.responses import FileResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
 from backstory.errors import InvalidInput
-from backstory.records import ConversationInfo, Entry, Erased, FormatName, History, Hit, Json, Note, Recall
+from backstory.records import ConversationInfo, Entry, Erased, Fact, FormatName, History, Hit, Json, Note, Recall
 from backstory.server import views
 from backstory.server.endpoints import FAILURE, ByCaller, InConversation, InNamespace, OfUser, endpoint, router
 from backstory.server.errors import HttpError
@@ -53,11 +53,12 @@ class Changes(_Body):
 
 class NewNote(_Body):
     text: str
-    tags: list[str] = []
+    tags: list[str] | None = None
     key: str | None = None
-    pinned: bool = False
+    pinned: bool | None = None
     at: Moment = None
     expires: Moment = None
+    replaces: str | None = None
 
 
 class Search(_Body):
@@ -140,6 +141,24 @@ def remember(user: OfUser, note: NewNote) -> Note:
     return user.remember(**dict(note))
 
 
+@endpoint("GET", "/profile")
+def profile(user: OfUser) -> list[Fact]:
+    """All that is currently known of the user, most important first."""
+    return user.profile()
+
+
+@endpoint("DELETE", "/profile/{id}")
+def dismiss(user: OfUser, id: str) -> None:
+    """Take a fact out of the profile for good. Its message stays."""
+    user.dismiss(id)
+
+
+@endpoint("GET", "/briefing")
+def briefing(user: OfUser, now: Moment = None) -> Recall:
+    """What would open a new conversation."""
+    return user.briefing(now=now)
+
+
 @endpoint("POST", "/search")
 def search(user: OfUser, search: Search) -> list[Hit]:
     return user.search(**dict(search))
@@ -153,7 +172,7 @@ def recall(user: OfUser, question: Question) -> Recall:
 
 @endpoint("DELETE", "/memories/{id}")
 def forget(user: OfUser, id: str) -> Erased:
-    """Erase one entry or note."""
+    """Erase one entry or note, or the entries that say a fact."""
     if erased := user.forget(id):
         return erased
     raise HttpError(404, "not_found", "This user has no entry or note with that id.")

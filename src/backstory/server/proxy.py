@@ -103,7 +103,13 @@ def _binding(caller: Caller, asked: Asked) -> Binding:
     return (
         binding_of(memory)
         .to(caller.user(asked.user), asked.conversation)
-        .with_options(save=asked.save, after=asked.after, speaker=asked.speaker, context_tokens=asked.context_tokens)
+        .with_options(
+            save=asked.save,
+            after=asked.after,
+            speaker=asked.speaker,
+            context_tokens=asked.context_tokens,
+            timezone=asked.timezone,
+        )
     )
 
 

@@ -24,6 +24,7 @@ class Asked(msgspec.Struct, frozen=True):
     save: bool = True
     after: int | None = None
     context_tokens: int | None = None
+    timezone: str | None = None
 
 
 _FIELDS = {b"backstory-" + field.replace("_", "-").encode(): field for field in Asked.__struct_fields__}

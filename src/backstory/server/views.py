@@ -18,7 +18,7 @@ from backstory.formats.reading import Call, Role
 from backstory.ledger import ids
 from backstory.ledger.conversations import digests
 from backstory.ledger.conversations.log import Log
-from backstory.ledger.rows import Record, moment
+from backstory.ledger.rows import NOT_SAID, Record, moment
 from backstory.recall import block
 from backstory.recall.values import Match, Query
 from backstory.records import ConversationInfo, Digest, Hit
@@ -101,9 +101,9 @@ def transcript(conversation: Conversation, limit: int, before: int | None) -> Tr
     through = view.head.last if before is None else min(view.head.last, max(before - 1, 0))
     kept = (record for record in log.records(through=through, reverse=True) if not record.erased)
     records = list(islice(kept, limit + 1))
-    quoted = {record.seq: len(record.quotes) for record in records}
+    quoted = {record.seq: _recalled(record) for record in records}
     for seq in {record.user_seq for record in records} - quoted.keys():
-        quoted[seq] = len(asked.quotes) if (asked := log.record(seq)) else 0
+        quoted[seq] = _recalled(asked) if (asked := log.record(seq)) else 0
     lines = [_line(log, record, quoted[record.user_seq]) for record in reversed(records[:limit])]
     return Transcript(view.head.title, lines, len(records) > limit, digest, view.head.trim, _spending(conversation))
 
@@ -119,14 +119,15 @@ def explain(conversation: Conversation, seq: int) -> Explanation | None:
         return Explanation(None, [], "", 0, [])
     before = log.records(digests.widest(log, asked.parent), asked.parent, reverse=True)
     records = [asked, *(record for record in islice(before, _EARLIER_ENTRIES) if record.live)]
-    riders = rider.resolve(log.shelf, (), {record.seq: record.quotes for record in records})
-    matches = riders.pop(asked.seq, NO_RIDER).recalled
+    riders = rider.resolve(log.shelf, (), {record.seq: record.rider for record in records})
+    own = riders.pop(asked.seq, NO_RIDER)
+    matches = [match for match in own.matches if match.section not in NOT_SAID]
     return Explanation(
-        _line(log, asked, len(asked.quotes)),
+        _line(log, asked, _recalled(asked)),
         sorted(map(block.hit, _with_reasons(conversation, asked, matches)), key=lambda hit: -hit.score),
-        block.render(matches),
-        len(asked.quotes) - len(matches),
-        [block.hit(match) for earlier in riders.values() for match in earlier.recalled],
+        own.text(),
+        _recalled(asked) - len(matches),
+        [block.hit(match) for earlier in riders.values() for match in earlier.matches if match.section not in NOT_SAID],
     )
 
 
@@ -140,7 +141,13 @@ def _with_reasons(conversation: Conversation, asked: Record, matches: Sequence[M
             text=asked.read().content.text, now=asked.at, until=asked.at, exclude=itself, speaker=asked.speaker
         )
         reasons = {match.source.id: match.why for match in recaller.search(log.shelf, query, _SEARCH_DEPTH)}
-    return [replace(m, why="pinned" if m.source.pinned else reasons.get(m.source.id, "")) for m in matches]
+    return [replace(match, why=_why(match, reasons.get(match.source.id, ""))) for match in matches]
+
+
+def _why(match: Match, searched: str) -> str:
+    if match.source.pinned:
+        return "pinned"
+    return searched if match.section == "recalled" else "; ".join(filter(None, ["in the briefing", searched]))
 
 
 def _line(log: Log, record: Record, recalled: int) -> EntryView:
@@ -159,6 +166,10 @@ def _line(log: Log, record: Record, recalled: int) -> EntryView:
     )
 
 
+def _recalled(record: Record) -> int:
+    return sum(quote.section not in NOT_SAID for quote in record.quotes)
+
+
 def _log(conversation: Conversation) -> Log:
     return binding_of(conversation).scope.log
 
@@ -175,12 +186,12 @@ def _spending(conversation: Conversation) -> Spending:
     budget = Budget(scope.context_tokens, None, 0, 1.0)
     if usage and usage.limit:
         budget = Budget(usage.limit, usage.reply_cap, usage.fixed, scale_of(usage, usage.model))
-    tail = services.tails.load(scope, budget.limit, pinned=False).tail
+    tail = services.load(scope, budget.limit).tail
     wire = FORMATS[tail.steps[-1].lines[0].record.format if tail.steps else "chat"]
     style = Style(wire, budget.result_tokens, False, "")
     prompt = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, tail.steps)
     summary = tokens.estimate(prompt.summary)
-    recall = sum(tokens.estimate(step.rider.text()) for step in prompt.shown)
+    recall = prompt.sum.briefed + prompt.sum.recalled
     tools = sum(step.render(style).tokens for step in prompt.shown if any(line.reading.calls for line in step.lines))
     parts = budget.fixed, summary, max(prompt.size() - summary - recall - tools, 0), tools, recall
     instructions, summary, messages, tools, recall = (round(part * budget.scale) for part in parts)

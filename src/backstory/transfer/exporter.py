@@ -10,10 +10,10 @@ from typing import BinaryIO
 import msgspec
 
 from backstory.errors import InvalidInput
-from backstory.ledger import ids, notes
+from backstory.ledger import facts, ids, notes
 from backstory.ledger.conversations import digests, threads
 from backstory.ledger.conversations.log import Log
-from backstory.ledger.rows import Quote, Record, moment
+from backstory.ledger.rows import Passage, Quote, Record, moment
 from backstory.ledger.shelf import Shelf, until_won
 from backstory.records import Exported
 from backstory.transfer import lines
@@ -53,7 +53,7 @@ def _write(shelf: Shelf, file: BinaryIO) -> Counter[type] | None:
 class _Lines:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
-        heads = sorted(shelf.heads().items(), key=lambda item: (moment(item[1][0].updated), item[1][1]))
+        heads = sorted(shelf.heads().items(), key=lambda item: item[1][0].listed)
         self._ids = {key: head.id for key, (head, _) in heads if head.id}
 
     def __iter__(self) -> Iterator[lines.Tagged]:
@@ -62,9 +62,11 @@ class _Lines:
             yield from self._conversation(Log(self._shelf, key, conversation))
         yield from self._notes()
         yield from self._threads()
-        for link, quotes in threads.all_replays(self._shelf):
-            if recalled := self._sources(quotes):
-                yield lines.Replay(hash=link, recalled=recalled)
+        for link, rider in threads.all_replays(self._shelf):
+            if (recalled := self._sources(rider.quotes)) or rider.stamp:
+                yield lines.Replay(hash=link, recalled=recalled, stamp=rider.stamp)
+        if dismissed := self._passages(facts.dismissed(self._shelf)):
+            yield lines.Dismissed(passages=sorted(dismissed, key=lambda s: (s.conversation or s.id, s.seq, s.start)))
         yield lines.End()
 
     def _conversation(self, log: Log) -> Iterator[lines.Tagged]:
@@ -109,6 +111,7 @@ class _Lines:
             interrupted=record.interrupted,
             aside=record.aside,
             recalled=self._sources(record.quotes),
+            stamp=record.stamp,
             thinking_prefix=record.prefix,
             thinking_after=record.thinking_after,
         )
@@ -117,7 +120,7 @@ class _Lines:
         for row in sorted(notes.stored(self._shelf), key=lambda row: moment(row.at)):
             note = row.note()
             fields = {name: getattr(note, name) for name in note.__struct_fields__}
-            yield lines.Note(**fields, superseded=row.superseded)
+            yield lines.Note(**fields, superseded=row.superseded, corrects=self._passages(row.corrects))
 
     def _threads(self) -> Iterator[lines.Thread]:
         forks = []
@@ -130,10 +133,13 @@ class _Lines:
                 forks.append(lines.Thread(fork=self._ids[link], conversation=conversation, seq=end.seq))
         yield from sorted(forks, key=lambda line: line.fork or "")  # their keys' order depends on the namespace
 
+    def _passages(self, passages: Iterable[Passage]) -> list[lines.Source]:
+        return self._sources(Quote(passage.id, passage.start, passage.end, 0) for passage in passages)
+
     def _sources(self, quotes: Iterable[Quote]) -> list[lines.Source]:
         sources = []
         for quote in quotes:
-            source = lines.Source(start=quote.start, end=quote.end, score=quote.score)
+            source = lines.Source(start=quote.start, end=quote.end, score=quote.score, section=quote.section)
             if quote.shelf or not (entry := ids.parse_entry_id(quote.id)):
                 source.id, source.owner = quote.id, quote.shelf
             elif entry[0] in self._ids:

@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from backstory.errors import AccessDenied, InvalidInput, PartlyImported, StoreError
 from backstory.formats.reading import fingerprint
-from backstory.ledger import ids, notes
+from backstory.ledger import facts, ids, notes
 from backstory.ledger.conversations import threads
 from backstory.ledger.conversations.log import Log, View, begun
 from backstory.ledger.namespace import Namespace
-from backstory.ledger.rows import NoteRow, Quote, ThreadEnd
+from backstory.ledger.rows import NoteRow, Passage, Quote, RiderRow, ThreadEnd
 from backstory.ledger.shelf import until_won
 from backstory.limits import ID_CHARACTERS
 from backstory.records import Imported
 from backstory.transfer import lines, reader
 from backstory.transfer.erasures import Erasures
-from backstory.transfer.items import Broken, Item, Transcript
+from backstory.transfer.items import Broken, Item, ReadNote, Transcript
 from backstory.transfer.merge import Merge
 
 _MOST_PROBLEMS = 1000  # a file with more is not what it seems, and reading stops
@@ -32,7 +34,7 @@ class Importer:
         self._keys: dict[str, str] = {}  # of the conversations that references name
         self._renumbered: dict[str, dict[int, int]] = {}  # those whose numbers differ from the file's
         self._ends: dict[str, ThreadEnd] = {}
-        self._replays: dict[str, tuple[Quote, ...]] = {}
+        self._replays: dict[str, RiderRow] = {}
         self._unsynced = False
 
     def run(self, path: Path, progress: Callable[[float], object]) -> Imported:
@@ -62,12 +64,14 @@ class Importer:
                 raise InvalidInput(reason)
             case Transcript() if item.lines or item.native:
                 self._store_conversation(item)
-            case NoteRow():
-                self._store_note(item)
+            case ReadNote(row, corrects):
+                self._store_note(replace(row, corrects=self._passages(corrects)))
+            case lines.Dismissed():
+                facts.dismiss(self._shelf, self._passages(item.passages))
             case lines.Thread() if (item.hash or item.fork) and (seq := self._seq(item.conversation, item.seq)):
                 self._ends[item.hash or self._key(item.fork or "")] = ThreadEnd(self._key(item.conversation), seq)
             case lines.Replay():
-                self._replays[item.hash] = self._quotes(item.recalled)
+                self._replays[item.hash] = RiderRow(self._quotes(item.recalled), item.stamp)
         if len(self._ends) + len(self._replays) >= _LINKS_AT_ONCE:
             self._commit_links()
 
@@ -134,8 +138,11 @@ class Importer:
             if source.conversation is not None:
                 source_id = ids.entry_id(self._key(source.conversation), self._seq(source.conversation, source.seq))
             if ids.is_note_id(source_id) or ids.parse_entry_id(source_id):
-                quotes.append(Quote(source_id, source.start, source.end, source.score, source.owner))
+                quotes.append(Quote(source_id, source.start, source.end, source.score, source.owner, source.section))
         return tuple(quotes)
+
+    def _passages(self, sources: Sequence[lines.Source]) -> tuple[Passage, ...]:
+        return tuple(Passage(quote.id, quote.start, quote.end) for quote in self._quotes(sources))
 
     def _key(self, conversation: str) -> str:
         if conversation not in self._keys:

@@ -16,7 +16,7 @@ from backstory.ledger.conversations.append import draft
 from backstory.ledger.rows import Line, NoteRow
 from backstory.records import Digest, FormatName, Json
 from backstory.surrogates import whole
-from backstory.transfer.lines import Replay, Source, Thread
+from backstory.transfer.lines import Dismissed, Replay, Source, Thread
 
 T = TypeVar("T")
 
@@ -53,7 +53,12 @@ class Broken(NamedTuple):
     reason: str
 
 
-Item = Transcript | NoteRow | Thread | Replay | Broken
+class ReadNote(NamedTuple):
+    row: NoteRow
+    corrects: list[Source]
+
+
+Item = Transcript | ReadNote | Thread | Replay | Dismissed | Broken
 
 
 class Located(NamedTuple):

@@ -8,9 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
+from backstory.ledger.rows import Section, Stamp
 from backstory.records import Digest, FormatName, Json
 
-VERSION = 1
+VERSION = 2
 
 Seq = Annotated[int, Meta(ge=1, lt=10**10)]
 Count = Annotated[int, Meta(ge=0, lt=10**10)]
@@ -19,7 +20,7 @@ Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,64}\Z")]
 
 
 class Source(Struct, kw_only=True, omit_defaults=True):
-    """A recalled passage: of an entry (`conversation` and `seq`), or of whatever has the `id`."""
+    """A passage: of an entry (`conversation` and `seq`), or of whatever has the `id`."""
 
     conversation: str | None = None
     seq: Count = 0
@@ -28,6 +29,7 @@ class Source(Struct, kw_only=True, omit_defaults=True):
     start: Count
     end: Count
     score: Annotated[float, Meta(ge=-1e9, le=1e9)]
+    section: Section = "recalled"
 
 
 class Tagged(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
@@ -62,6 +64,7 @@ class Entry(Tagged, kw_only=True, tag="entry"):
     interrupted: bool = False
     aside: bool = False
     recalled: list[Source] = []
+    stamp: Stamp | None = None
     thinking_prefix: str = ""
     thinking_after: Count = 0
 
@@ -85,6 +88,7 @@ class Note(Tagged, kw_only=True, tag="note"):
     pinned: bool = False
     expires: Time | None = None
     superseded: bool = False
+    corrects: list[Source] = []
 
 
 class Thread(Tagged, kw_only=True, tag="thread"):
@@ -99,10 +103,15 @@ class Thread(Tagged, kw_only=True, tag="thread"):
 class Replay(Tagged, kw_only=True, tag="replay"):
     hash: Hash
     recalled: list[Source]
+    stamp: Stamp | None = None
+
+
+class Dismissed(Tagged, kw_only=True, tag="dismissed"):
+    passages: list[Source]
 
 
 class End(Tagged, tag="end"):
     pass
 
 
-AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | End
+AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | Dismissed | End

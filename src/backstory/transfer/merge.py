@@ -108,9 +108,8 @@ class Merge:
     def _follow(self) -> None:
         wanted = self._wanted()
         moved = [replace(r, aside=not r.aside) for r in self._stored.values() if r.aside == (r.seq in wanted)]
-        for record in moved:
-            self._stored[record.seq] = record
-            self.writes.record(record)
+        self._stored |= {record.seq: record for record in moved}
+        self.writes.moved(moved)
         if moved:
             self._rewrite_from(moved[0].seq)
 
@@ -145,6 +144,7 @@ class Merge:
                 ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
         self.added = sum(not line.record.erased for line in numbered)
         if self._refilled:
+            self.writes.unread(from_start=True)
             self._rewrite_from(min(self.seqs[line.record.seq] for line in self._refilled))
         if self.writes.puts:
             end = ends[tip := self._tip()]

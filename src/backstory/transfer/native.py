@@ -1,21 +1,22 @@
 """Reads Backstory's own export. The file is checked like any other: it may have been edited or cut."""
 
 from collections.abc import Iterator
+from datetime import date
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from backstory import limits
+from backstory import limits, zones
 from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.reading import Reading
 from backstory.ledger import ids
 from backstory.ledger.conversations.append import draft
-from backstory.ledger.rows import Line, NoteRow, Record
+from backstory.ledger.rows import Line, NoteRow, Record, Stamp
 from backstory.records import Digest
 from backstory.transfer import lines
 from backstory.transfer.files import Unreadable
-from backstory.transfer.items import Broken, Item, Located, Transcript, seconds, shaped
+from backstory.transfer.items import Broken, Item, Located, ReadNote, Transcript, seconds, shaped
 
 _HEADER = lines.Header.__struct_config__.tag
 
@@ -61,10 +62,10 @@ def read(header: Any, records: Iterator[tuple[str, Any]]) -> Iterator[Located]:
 
 
 def _check_version(header: Any) -> None:
-    if (version := header.get("version")) != lines.VERSION:
+    if (version := header.get("version")) not in range(1, lines.VERSION + 1):
         raise InvalidInput(
-            f"This export has format version {repr(version)[:20]}, and this release of Backstory reads version "
-            f"{lines.VERSION}. A newer export needs a newer release."
+            f"This export has format version {repr(version)[:20]}, and this release of Backstory reads versions "
+            f"up to {lines.VERSION}. A newer export needs a newer release."
         )
 
 
@@ -123,6 +124,7 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
             interrupted=line.interrupted,
             prefix=limits.checked_json(line.thinking_prefix, "thinking_prefix"),
             thinking_after=line.thinking_after,
+            stamp=_stamp(line.stamp),
         )
         transcript.recalled[line.seq] = _sources(line.recalled)
     linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply, aside=line.aside)
@@ -134,15 +136,27 @@ def _sources(sources: list[lines.Source]) -> list[lines.Source]:
     return sources
 
 
-def _item(line: lines.Note | lines.Thread | lines.Replay) -> Item:
+def _stamp(stamp: Stamp | None) -> Stamp | None:
+    """A stamp's date goes into prompts, so it must be nothing else."""
+    if stamp and stamp.today:
+        shaped(stamp.today, date)
+    if stamp and stamp.zone:
+        zones.check(stamp.zone)
+    return stamp
+
+
+def _item(line: lines.Note | lines.Thread | lines.Replay | lines.Dismissed) -> Item:
     if isinstance(line, lines.Replay):
         _sources(line.recalled)
+        _stamp(line.stamp)
+    if isinstance(line, lines.Dismissed):
+        _sources(line.passages)
     if not isinstance(line, lines.Note):
         return line
     key = limits.optional_text(line.key, "key")
     if not ids.is_note_id(line.id) or (key and ids.family_of(line.id) != ids.family_of(ids.new_note_id(key))):
         raise InvalidInput(f"{line.id[:40]!r} is not the id of a note, or not of one with this key.")
-    return NoteRow(
+    row = NoteRow(
         line.id,
         limits.checked_text(line.text, "note", limits.NOTE_CHARACTERS),
         seconds(line.at, 0),
@@ -152,3 +166,4 @@ def _item(line: lines.Note | lines.Thread | lines.Replay) -> Item:
         limits.optional_time(line.expires, "expires"),
         line.superseded,
     )
+    return ReadNote(row, _sources(line.corrects))

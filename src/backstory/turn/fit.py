@@ -1,6 +1,7 @@
-"""The third step: the tail and the new messages as a prompt that fits the window, with room left for recall."""
+"""The third step: the tail and the new messages as a prompt that fits the window, with room for a rider."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,7 +11,7 @@ from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
 from backstory.recall.values import Allowance
 from backstory.turn.prompt.assembly import Prompt, summary_text
-from backstory.turn.prompt.budget import Budget, paced, recall_share, scale_of
+from backstory.turn.prompt.budget import Budget, briefing_share, paced, recall_share, scale_of
 from backstory.turn.prompt.step import Style
 from backstory.turn.request import Request
 from backstory.turn.tail import Tail
@@ -18,10 +19,20 @@ from backstory.turn.tail import Tail
 _LEAST_RESULT_TOKENS = 64
 
 
+class Shares(NamedTuple):
+    """The settings for a rider's two blocks, in tokens."""
+
+    recall: int
+    briefing: int
+    expects_briefing: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Fitted:
     prompt: Prompt
     allowance: Allowance  # for recall
+    spare: int  # the tokens that are left after that
+    briefing_share: int
 
 
 def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budget:
@@ -31,9 +42,7 @@ def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budg
     return Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale, lent)
 
 
-def fit(
-    request: Request, tail: Tail, new: list[Line], budget: Budget, keep_tokens: float, recall_tokens: int
-) -> Fitted:
+def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_tokens: float, shares: Shares) -> Fitted:
     """If the prompt must be cut, about `keep_tokens` of it stay."""
     wire, last = request.wire, tail.view.head.last
     numbered = [
@@ -43,9 +52,11 @@ def fit(
     style = Style(wire, budget.result_tokens, wire.is_stateless(request.body), request.origin.framework)
     whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps, tail.sums)
     asks = any(line.reading.role == "user" for line in new)
-    share = recall_share(budget.limit, recall_tokens) if asks else 0
+    share = recall_share(budget.limit, shares.recall) if asks else 0
     new_steps = sum(step.last_seq > last for step in steps[-len(new) :]) if new else 0
     reserved = paced(share, budget.limit, whole.sum.user_messages, whole.sum.recalled).tokens
+    briefing = briefing_share(budget.limit, shares.briefing)
+    reserved += briefing if shares.expects_briefing and not whole.sum.is_briefed else 0
     prompt = _within(whole, budget.room_now - reserved, keep_tokens, new_steps)
     size, ceiling = prompt.size(), request.scope.context_tokens
     if (needed := int((size + budget.fixed) * min(budget.scale, 1))) > ceiling:
@@ -54,7 +65,8 @@ def fit(
             f"{ceiling:,}. Shorten them, or raise context_tokens."
         )
     share = min(share, budget.room_now - size)
-    return Fitted(prompt, paced(share, budget.limit, prompt.sum.user_messages, prompt.sum.recalled))
+    allowance = paced(share, budget.limit, prompt.sum.user_messages, prompt.sum.recalled)
+    return Fitted(prompt, allowance, budget.room_now - size - max(allowance.tokens, 0), briefing)
 
 
 def _within(prompt: Prompt, room: int, keep_tokens: float, new_steps: int) -> Prompt:

@@ -7,8 +7,8 @@ from backstory.formats.reading import fingerprint
 Said = Sequence[tuple[str, str]]  # each message's role and mark
 
 
-def of_reply(reply_id: str) -> str:
-    return fingerprint(reply_id, length=32)
+def of_reply(providers_id: str) -> str:
+    return fingerprint(providers_id, length=32)
 
 
 def of_exchange(said: Said) -> str:

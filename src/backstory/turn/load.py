@@ -1,15 +1,15 @@
 """The first step: a conversation's tail, from a cache that one read of the store checks."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backstory.ledger.conversations.log import Log, View
-from backstory.ledger.rows import NoteRow
-from backstory.ledger.shelf import FIRST_PAGE
+from backstory.ledger.shelf import FIRST_PAGE, Shelf
+from backstory.ledger.standing import Standing, Wanted
 from backstory.recall.values import ShelfAt
 from backstory.runtime.lru import Lru
 from backstory.turn import tail as tails
-from backstory.turn.request import Scope
 from backstory.turn.tail import Tail
 
 _CACHE_BYTES = 128 * 2**20
@@ -20,7 +20,7 @@ Epochs = tuple[tuple[str, int], ...]
 @dataclass(frozen=True, slots=True)
 class Loaded:
     tail: Tail
-    pinned: list[NoteRow]
+    standing: Standing
     shelves: list[ShelfAt]  # to recall from, the owner's first
     others: Epochs  # of the other shelves that the tail's quotes were read from
 
@@ -29,19 +29,18 @@ class Tails:
     def __init__(self) -> None:
         self._cache: Lru[str, tuple[Tail, Epochs]] = Lru(_CACHE_BYTES)
 
-    def load(self, scope: Scope, limit: int, *, pinned: bool) -> Loaded:
-        """Return enough for a window of `limit` tokens, and on request the user's pinned notes."""
-        log = scope.log
+    def load(self, log: Log, also: Sequence[Shelf], limit: int, wanted: Wanted) -> Loaded:
+        """Return enough for a window of `limit` tokens, with what is wanted of the user's standing."""
         tail, known = self._cache.get(_name(log)) or (None, ())
-        news = log.news(tail.view.head.last if tail else None, limit=FIRST_PAGE, pinned=pinned and bool(scope.user))
-        view, others = news.view, [(shelf, shelf.read()) for shelf in scope.also]
+        news = log.news(tail.view.head.last if tail else None, wanted, FIRST_PAGE)
+        view, others = news.view, [(shelf, shelf.read()) for shelf in also]
         epochs = tuple((shelf.name, seen.epoch) for shelf, seen in others)
         if not (tail and known == epochs and _has_only_grown(tail, view, limit)):
-            self.keep(tail := tails.read(log, view, limit, scope.also), epochs)
+            self.keep(tail := tails.read(log, view, limit, also), epochs)
         elif tail.view[1:] != view[1:]:
-            self.keep(tail := tail.with_records(view, news.records, scope.also), epochs)
+            self.keep(tail := tail.with_records(view, news.records, also), epochs)
         shelves = [ShelfAt(log.shelf, view.version), *(ShelfAt(shelf, seen.version) for shelf, seen in others)]
-        return Loaded(tail, news.pinned, shelves, epochs)
+        return Loaded(tail, news.standing, shelves, epochs)
 
     def keep(self, tail: Tail, others: Epochs) -> None:
         self._cache.put(_name(tail.log), (tail, others), tail.nbytes)

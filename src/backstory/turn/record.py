@@ -1,14 +1,15 @@
 """The last step: commit the new messages and the reply, tell the listener, and have them indexed."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from backstory.errors import InvalidInput, StoreError
 from backstory.events import Saved
 from backstory.formats.base import Format, Reply
-from backstory.ledger.conversations.append import Addition, append, check_quoted
+from backstory.ledger.conversations.append import Addition, append, check_quoted, draft
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.rows import Line, Record
 from backstory.limits import copy_of
@@ -16,6 +17,7 @@ from backstory.records import Entry
 from backstory.surrogates import whole_json
 from backstory.turn.prompt.signing import Signing
 from backstory.turn.request import Scope
+from backstory.turn.rider import Rider
 from backstory.turn.services import Services
 
 _UNSIGNED = Signing()
@@ -63,6 +65,12 @@ def record_exchange(services: Services, scope: Scope, log: Log, addition: Additi
     return record(services, log, addition, view)
 
 
+def record_ridden(services: Services, log: Log, wire: Format, messages: Sequence[Any], rider: Rider) -> None:
+    """Store messages as they are, with a rider that was shown before the first of them."""
+    first, *rest = (draft(wire, message, time.time(), None) for message in messages)
+    record(services, log, Addition(lines=[Line(rider.stored_in(first.record), first.reading), *rest]), log.view())
+
+
 def record(services: Services, log: Log, addition: Addition, view: View) -> Recorded:
     recorded, events, user = Recorded(log.key, *append(log, addition, view)), services.events, log.shelf.user
     if addition.lines and not recorded.lines:
@@ -70,6 +78,6 @@ def record(services: Services, log: Log, addition: Addition, view: View) -> Reco
         return recorded
     if events.listener and (entries := recorded.entries()):
         events.emit(Saved(user, log.id, entries))
-    if user is not None and services.recaller:
-        services.recaller.index(log.shelf)
+    if user is not None:
+        services.derive_later(log.shelf)
     return recorded

@@ -21,6 +21,7 @@ class Scope:
     user: str | None
     conversation: str | None
     context_tokens: int
+    zone: str
     save: bool = True
     after: int | None = None
     speaker: str | None = None

@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 
 from backstory.formats.base import Reply
-from backstory.recall.service import Recollection
 from backstory.records import Json
 from backstory.tracing import traced
+from backstory.turn.recall import Attached
 from backstory.turn.record import NOTHING_RECORDED, Recorded
 from backstory.turn.request import Request
 from backstory.turn.services import Services
@@ -15,7 +15,7 @@ class RoundTrip(ABC):
     """Send `outgoing`. If the provider refuses it, try `recover`; if it answers, `finish`."""
 
     outgoing: Json
-    recollection: Recollection
+    attached: Attached
 
     def __init__(self, services: Services, request: Request) -> None:
         self._services, self.request = services, request

@@ -114,7 +114,7 @@ def _step_ending_at(log: Log, seq: int) -> Step | None:
 
 
 def _riders(log: Log, also: Sequence[Shelf], lines: Sequence[Line]) -> dict[int, Rider]:
-    return rider.resolve(log.shelf, also, {record.seq: record.quotes for record, _ in lines if record.quotes})
+    return rider.resolve(log.shelf, also, {record.seq: record.rider for record, _ in lines})
 
 
 def _nbytes(line: Line) -> int:

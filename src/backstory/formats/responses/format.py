@@ -91,7 +91,7 @@ class Responses(Format):
         return Reply(
             body["output"],
             usage.get("input_tokens"),
-            body.get("id"),
+            tuple(filter(None, [body.get("id"), _conversation_id(body)])),
             capped=body.get("status") == "incomplete",
             reply_tokens=usage.get("output_tokens") or 0,
         )
@@ -120,8 +120,13 @@ class Responses(Format):
     def provider_has_history(self, body: Json) -> bool:
         return bool(body.get("previous_response_id") or body.get("conversation"))
 
-    def previous_reply(self, body: Json) -> str | None:
-        return str(body.get("previous_response_id") or "") or None
+    def continues(self, body: Json) -> str | None:
+        return str(body.get("previous_response_id") or "") or _conversation_id(body)
+
+
+def _conversation_id(body: Json) -> str | None:
+    named = body.get("conversation")
+    return str((named.get("id") if isinstance(named, dict) else named) or "") or None
 
 
 def _content(content: Any) -> Content:

@@ -16,7 +16,7 @@ from backstory.ledger.conversations import digests
 from backstory.ledger.conversations.branches import plan_move
 from backstory.ledger.conversations.log import Log, View, Writes
 from backstory.ledger.conversations.threads import Links
-from backstory.ledger.rows import Erasure, Exchange, Head, Line, Record, Spoken, ThreadEnd, Usage, trail_of
+from backstory.ledger.rows import Erasure, Exchange, Head, Line, Quote, Record, Spoken, ThreadEnd, Usage, trail_of
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import encode
 from backstory.ledger.shelf import Shelf, until_won
@@ -32,7 +32,7 @@ class Addition:
     exchange: Exchange | None = None  # its parent is filled in here
     trim: int = 0
     usage: Usage | None = None
-    quoted: Sequence[str] = ()  # the ids that were recalled into the prompt
+    quoted: Sequence[Quote] = ()  # all that rode on the prompt
     amended: Sequence[Record] = ()  # earlier records to write again
     links: Links | None = None
     batch: str = field(default_factory=lambda: os.urandom(8).hex())
@@ -84,8 +84,7 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
         move = plan_move(log, head, addition.after or 0, began.head.last)
         head = move.head
         writes.withdraw_after(move.fork)
-        for record in move.hidden + move.revived:
-            writes.record(record)
+        writes.moved(move.hidden + move.revived)
     exchange = addition.exchange and replace(addition.exchange, parent=head.tip)
     head, lines = extend(log, head, addition.lines, addition.batch, writes)
     head = replace(
@@ -122,13 +121,15 @@ def extend(log: Log, head: Head, drafts: Sequence[Line], batch: str, writes: Wri
             writes.puts[derivations.copy_key(source_id, ids.entry_id(log.key, seq))] = b""
         lines.append(Line(record, reading))
         parent = seq
+    if log.shelf.user and user_seq != head.user_seq:
+        writes.unread()
     updated = max([head.updated, *(line.record.at for line in lines)])
     return replace(head, id=log.id, last=seq, tip=parent, user_seq=user_seq, trail=trail, updated=updated), lines
 
 
 def check_quoted(log: Log, addition: Addition, began: View, also: Sequence[Shelf]) -> None:
     """Raise `Conflict` if something quoted from other shelves is gone, since a commit can guard only its own."""
-    missing = set(addition.quoted)
+    missing = {quote.id for quote in addition.quoted}
     for shelf in (*also, log.shelf):
         missing -= sources.unerased(shelf, missing)
     if missing and not _erased_meanwhile(log, addition, began):
@@ -152,5 +153,7 @@ def _erased_meanwhile(log: Log, addition: Addition, began: View) -> bool:
 def _touches(erasure: Erasure, log: Log, addition: Addition) -> bool:
     if erasure.speaker in {speaker_hash(line.record.speaker) for line in addition.lines if line.record.speaker}:
         return True
-    read_history = addition.exchange is not None
-    return (read_history and log.key in map(ids.log_key_of, erasure.ids)) or any(map(erasure.reaches, addition.quoted))
+    # A turn has read all of its own history, and a summary tells of all of its conversation.
+    whole = {ids.log_key_of(quote.id) for quote in addition.quoted if quote.section == "summary"}
+    whole |= {log.key} if addition.exchange else set()
+    return not whole.isdisjoint(map(ids.log_key_of, erasure.ids)) or any(erasure.reaches(q.id) for q in addition.quoted)

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from backstory.errors import AccessDenied
-from backstory.ledger import derivations, notes
-from backstory.ledger.rows import Head, NoteRow, Record, Spoken
+from backstory.ledger import derivations, ids, standing
+from backstory.ledger.rows import Head, Record, Spoken, moment
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import FIRST_PAGE, Shelf
 from backstory.records import Digest
 from backstory.stores.protocol import Commit, Snapshot, Span
+
+_YEAR_ONE, _MICROSECOND = datetime(1, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 class View(NamedTuple):
@@ -28,7 +33,7 @@ class News(NamedTuple):
 
     view: View
     records: list[Record]
-    pinned: list[NoteRow]
+    standing: standing.Standing
 
 
 @dataclass(slots=True)
@@ -42,6 +47,29 @@ class Writes:
 
     def record(self, record: Record) -> None:
         self.puts[keys.numbered("log", self.log_key, record.seq)] = encode(record)
+
+    def moved(self, records: Sequence[Record]) -> None:
+        """Write records that were set aside, which takes their facts, or brought back."""
+        for record in records:
+            self.record(record)
+            if record.aside and record.user_seq == record.seq:
+                self.deletes.append(derivations.facts_of(ids.entry_id(self.log_key, record.seq)))
+        if not all(record.aside for record in records):
+            self.unread(from_start=True)
+
+    def unread(self, *, from_start: bool = False) -> None:
+        """Have the log read for facts."""
+        self.puts[keys.of("unread", self.log_key)] = b""
+        if from_start:
+            self.deletes.append(keys.under("read", self.log_key))
+
+    def listed(self, head: Head, version: int) -> Head:
+        """Move the log to where its last message puts it in the list. The version orders those of one instant."""
+        order = f"{order_at(head.updated)}{version:012}"
+        if head.listed:
+            self.deletes.append(keys.only(keys.recent(head.listed, self.log_key)))
+        self.puts[keys.recent(order, self.log_key)] = b""
+        return replace(head, listed=order)
 
     def digest(self, digest: Digest) -> None:
         self.puts[keys.numbered("digest", self.log_key, digest.covers_through)] = encode(digest)
@@ -72,12 +100,12 @@ class Log:
     def view(self) -> View:
         return self.read()[0]
 
-    def news(self, after: int | None, *, limit: int | None = None, pinned: bool = False) -> News:
-        """Read the head, the first records after a seq and the user's pinned notes, in one snapshot."""
-        spans = [] if after is None else [keys.between("log", self.key, after, limit=limit)]
-        view, snapshot = self.read([*spans, notes.PINNED] if pinned else spans)
-        records = [decode(row, Record) for row in snapshot.spans[0]] if spans else []
-        return News(view, records, notes.live(snapshot.spans[-1]) if pinned else [])
+    def news(self, after: int | None, wanted: standing.Wanted = standing.NOTHING, limit: int | None = None) -> News:
+        """Read the head, the first records after a seq and the user's standing, in one snapshot."""
+        newer = [] if after is None else [keys.between("log", self.key, after, limit=limit)]
+        view, snapshot = self.read([*wanted, *newer])
+        records = [decode(row, Record) for row in snapshot.spans[-1]] if newer else []
+        return News(view, records, standing.parse(snapshot, wanted))
 
     def records(
         self, after: int = 0, through: int | None = None, *, reverse: bool = False, first: int = FIRST_PAGE
@@ -102,6 +130,9 @@ class Log:
     def commit(self, view: View, head: Head, writes: Writes | None = None, durable: bool = True) -> View | None:
         """Write a new head and other rows, unless the head or the epoch has changed since `view`."""
         first, writes = not view.head.id, writes or Writes(self.key)
+        if self.shelf.user and (first or (head.updated, head.last) != (view.head.updated, view.head.last)):
+            writes = Writes(self.key, dict(writes.puts), list(writes.deletes), writes.withdraws)
+            head = writes.listed(head, view.version)
         commit = Commit(
             epoch=view.epoch,
             expect={keys.head(self.key): view.written},
@@ -114,6 +145,11 @@ class Log:
         )
         version = self.shelf.commit(commit)
         return None if version is None else View(head, version, version, view.epoch + writes.withdraws)
+
+
+def order_at(seconds: float) -> str:
+    """Return digits that sort as times do."""
+    return f"{(moment(seconds) - _YEAR_ONE) // _MICROSECOND:018}"
 
 
 def begun(shelf: Shelf, logs: Sequence[Log]) -> list[Log]:

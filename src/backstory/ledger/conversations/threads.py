@@ -1,20 +1,20 @@
 """Links the exchanges of a user who names no conversation. Each run of them is stored as a *thread*.
 
-A link is a hash that the next request can work out again. It leads to where an exchange was stored, or to what was
-recalled into it.
+A link is a hash that the next request can work out again. It leads to where an exchange was stored, or to what
+rode on it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from backstory.ledger import ids, notes, sources
-from backstory.ledger.rows import NoteRow, Quote, ThreadEnd
+from backstory.ledger import ids, sources, standing
+from backstory.ledger.rows import Quote, RiderRow, ThreadEnd
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import ReadAhead, Shelf, until_won
 from backstory.runtime.lru import Lru
-from backstory.stores.protocol import Commit
+from backstory.stores.protocol import Commit, Row
 
 _READ_AHEAD_KEYS = 100_000
 
@@ -23,7 +23,7 @@ class Links(NamedTuple):
     """What to store with an exchange."""
 
     ends: Sequence[str]  # these lead to the exchange's end
-    replays: Mapping[str, Sequence[Quote]]
+    replays: Mapping[str, RiderRow]
     forked: ThreadEnd | None  # set if the exchange begins a thread that continues another
 
     def rows(self, end: ThreadEnd) -> dict[str, bytes]:
@@ -35,11 +35,9 @@ class Followed(NamedTuple):
     """Where a request's links led, in one snapshot."""
 
     shelf: Shelf  # answers from that snapshot what it can
-    version: int
-    epoch: int
+    standing: standing.Standing
     end: ThreadEnd | None
-    replays: dict[str, list[Quote]]
-    pinned: list[NoteRow]
+    replays: dict[str, RiderRow]
 
 
 class Threads:
@@ -48,22 +46,20 @@ class Threads:
     def __init__(self) -> None:
         self._expected: Lru[str, set[str]] = Lru(_READ_AHEAD_KEYS)
 
-    def follow(self, shelf: Shelf, end: str, replays: Sequence[str]) -> Followed:
-        expected, wanted = self._expected.get(shelf.name + end) or set(), {link: _replay(link) for link in replays}
-        snapshot = shelf.read([_end(end), *wanted.values(), *expected], [notes.PINNED])
+    def follow(self, shelf: Shelf, end: str, replays: Sequence[str], wanted: standing.Wanted) -> Followed:
+        expected, riders = self._expected.get(shelf.name + end) or set(), {link: _replay(link) for link in replays}
+        snapshot = shelf.read([_end(end), *riders.values(), *expected], wanted)
         rows = snapshot.rows
         return Followed(
             replace(shelf, ahead=ReadAhead(expected, snapshot, set())),
-            snapshot.version,
-            snapshot.epoch,
+            standing.parse(snapshot, wanted),
             decode(rows[_end(end)], ThreadEnd) if _end(end) in rows else None,
-            {link: decode(rows[key], list[Quote]) for link, key in wanted.items() if key in rows},
-            notes.live(snapshot.spans[0]),
+            {link: _rider(rows[key]) for link, key in riders.items() if key in rows},
         )
 
     def expect(self, shelf: Shelf, log_key: str, links: Links) -> None:
         """Expect the next turn to read what this one read from `Followed.shelf`, and what it is about to store."""
-        quotes = (quote for replay in links.replays.values() for quote in replay)
+        quotes = (quote for replay in links.replays.values() for quote in replay.quotes)
         wanted = {*(shelf.ahead.asked if shelf.ahead else ()), keys.head(log_key), _end(log_key)}
         wanted.update(sources.keys_for(quotes))
         for link in links.ends:
@@ -83,12 +79,12 @@ def is_fork(link: str) -> bool:
     return len(link) == ids.LOG_KEY_LENGTH
 
 
-def all_replays(shelf: Shelf) -> Iterator[tuple[str, list[Quote]]]:
-    return ((keys.parts(row[0])[0], decode(row, list[Quote])) for row in shelf.scan(keys.under("replay")))
+def all_replays(shelf: Shelf) -> Iterator[tuple[str, RiderRow]]:
+    return ((keys.parts(row[0])[0], _rider(row)) for row in shelf.scan(keys.under("replay")))
 
 
 def restore(
-    shelf: Shelf, ends: Mapping[str, ThreadEnd], replays: Mapping[str, Sequence[Quote]], check: Callable[[int], None]
+    shelf: Shelf, ends: Mapping[str, ThreadEnd], replays: Mapping[str, RiderRow], check: Callable[[int], None]
 ) -> None:
     """Store the links that are not there yet. `check` is given the epoch before each try, and may raise."""
     rows = _rows(ends, replays)
@@ -103,9 +99,14 @@ def restore(
         until_won(attempt)
 
 
-def _rows(ends: Mapping[str, ThreadEnd], replays: Mapping[str, Sequence[Quote]]) -> dict[str, bytes]:
+def _rows(ends: Mapping[str, ThreadEnd], replays: Mapping[str, RiderRow]) -> dict[str, bytes]:
     rows = {_end(link): encode(end) for link, end in ends.items()}
-    return rows | {_replay(link): encode(quotes) for link, quotes in replays.items()}
+    return rows | {_replay(link): encode(rider if rider.stamp else rider.quotes) for link, rider in replays.items()}
+
+
+def _rider(row: Row) -> RiderRow:
+    """A rider with no stamp is stored as only its quotes."""
+    return decode(row, RiderRow) if row[2].startswith(b"{") else RiderRow(decode(row, tuple[Quote, ...]))
 
 
 def _end(link: str) -> str:

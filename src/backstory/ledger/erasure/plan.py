@@ -56,7 +56,7 @@ class Plan:
         if head.id:
             self.logs.add(log_key)
             self.counts += Erased(conversations=1)
-            writes = Writes(log_key, deletes=[keys.under("log", log_key)])
+            writes = Writes(log_key, deletes=[keys.under("log", log_key), keys.only(keys.recent(head.listed, log_key))])
             left = Head(last=head.last, revision=head.revision + 1)
             self._rewrite(Log(self.shelf, log_key, head.id), head, left, written, self.records(log_key, head), writes)
 
@@ -67,7 +67,7 @@ class Plan:
 
     def remove_everything(self) -> None:
         """Delete by kind, which also takes what was written after it was counted."""
-        self.deletes = [keys.under(kind) for kind in ("log", "note", "pinned", "replay", "erasure")]
+        self.deletes = [keys.under(kind) for kind in ("log", "note", "pinned", "recent", "replay", "erasure")]
         self.ids, self.logs, self.everything = set(), set(), True
 
     def finish(self) -> Erasure:

@@ -9,22 +9,30 @@
     opened                  empty: written when a conversation begins, so that an erasure can tell
     thread/HASH             ThreadEnd: where an exchange of a thread was stored
     thread/LOG              ThreadEnd: where this thread forked from another
-    replay/HASH             the quotes that were recalled into an exchange of a thread
+    replay/HASH             RiderRow: what rode on an exchange of a thread
+    recent/ORDER/LOG        empty: lists a user's conversations by their last message
     note/ID                 NoteRow
     pinned/ID               a copy of each live pinned note, so that a turn reads no others
+    profile                 the profile as it was last worked out; every erasure deletes it
+    profile-changed         empty: written whenever facts are
     erasure/EPOCH           Erasure: tells caches, and turns in flight, what went
 
 Derived rows, whose keys name their sources (see `derivations`):
 
     derived/ID/SIGNATURE    the source's search terms and vectors
     copy/ID/ENTRY           empty: this entry is a tool's result that quotes the source
+    facts/ID/               where the source states facts about its speaker, and what kind they are
+    dismissed/ID/           the source's passages that the user took out of the profile
     digest/LOG/SEQ          Digest: a summary of the log up to this seq
+    unread/LOG/, unread/ID/ empty: this log or note has text that is yet to be read for facts
+    read/LOG/               Progress: how far the log has been read
+    rough/LOG/, rough/ID/   empty: it was read without the encoder, so one that has it reads it again
 """
 
 from backstory.ledger import ids
 from backstory.stores.protocol import Span
 
-OPENED = "opened"
+OPENED, PROFILE, PROFILE_CHANGED = "opened", "profile", "profile-changed"
 
 
 def kind_of(key: str) -> str:
@@ -63,6 +71,15 @@ def numbered(kind: str, log_key: str, seq: int) -> str:
 
 def head(log_key: str) -> str:
     return f"head/{log_key}"
+
+
+def of(kind: str, source: str) -> str:
+    """The key of the one row of this kind that a source or a log has."""
+    return f"{kind}/{source}/"
+
+
+def recent(order: str, log_key: str) -> str:
+    return f"recent/{order}/{log_key}"
 
 
 def erasure(epoch: int) -> str:

@@ -19,6 +19,7 @@ _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?")
 _MOST_TOKENS = 256
+_FOURTH_LAYER = "/encoder/layer.3/output/LayerNorm/Add_1_output_0"  # its name at the default revision
 
 
 class Encoder:
@@ -38,6 +39,10 @@ class Encoder:
         else:
             raise InvalidInput(f"embedder {model!r} is neither a folder nor a hub name such as {DEFAULT!r}")
 
+    @property
+    def is_default(self) -> bool:
+        return self.name == f"{DEFAULT}@{_DEFAULT_REVISION}"
+
     def load(self, download: bool) -> bool:
         """Open the model. Without `download`, return False if its files are not on disk."""
         paths = self._paths(download=False) or (download and self._paths(download=True))
@@ -46,8 +51,9 @@ class Encoder:
                 raise InvalidInput(f"{self.name} needs tokenizer.json and one of {_MODEL_FILES}")
             return False
         with native_call():
-            self._session, self._tokenizer = _opened(*paths, os.stat(paths[0]).st_mtime)
+            self._session, self._tokenizer = _opened(*paths, os.stat(paths[0]).st_mtime, self.is_default)
         self._inputs = [needed.name for needed in self._session.get_inputs()]
+        self._output = self._session.get_outputs()[0].name
         self.embed(["ready"])  # a model that wants other inputs fails here, and not in a search
         return True
 
@@ -55,16 +61,30 @@ class Encoder:
         """Return the mean token vector of each text."""
         import numpy as np
 
-        vectors = []
         # One at a time: a quantized model scales a batch as a whole, so a vector would depend on its company.
-        for text in texts:
-            with native_call():
-                *start, end = self._tokenizer.encode(text).ids
-                ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
-                given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-                output = self._session.run(None, {name: given[name] for name in self._inputs})[0][0]
-                vectors.append(np.atleast_2d(output).mean(0))
-        return vectors
+        return [np.atleast_2d(self._run(text, [self._output])[0][0]).mean(0) for text in texts]
+
+    def token_states(self, text: str) -> "Floats":
+        """Return a row for each token of the default model: its last layer's vector, and then its fourth layer's.
+
+        The last layer makes all of a sentence's tokens alike. The fourth still knows who did what.
+        """
+        import numpy as np
+
+        return np.concatenate(self._run(text, [self._output, _FOURTH_LAYER]), axis=2)[0]  # type: ignore[no-any-return]
+
+    def count_tokens(self, text: str) -> int:
+        with native_call():
+            return len(self._tokenizer.encode(text).ids) - 2
+
+    def _run(self, text: str, outputs: list[str]) -> Any:
+        import numpy as np
+
+        with native_call():
+            *start, end = self._tokenizer.encode(text).ids
+            ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
+            given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+            return self._session.run(outputs, {name: given[name] for name in self._inputs})
 
     def _paths(self, download: bool) -> tuple[str, str] | None:
         tokenizer = self._path("tokenizer.json", download)
@@ -89,7 +109,7 @@ class Encoder:
 
 
 @lru_cache(4)
-def _opened(model: str, tokenizer_file: str, modified: float) -> tuple[Any, Any]:
+def _opened(model: str, tokenizer_file: str, modified: float, is_default: bool) -> tuple[Any, Any]:
     """Return a session and a tokenizer, which every Memory of the process shares until the model's file changes."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -97,8 +117,9 @@ def _opened(model: str, tokenizer_file: str, modified: float) -> tuple[Any, Any]
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # no pool: it would compete with the application and not survive a fork
+    graph = Path(model).read_bytes() + _as_output(_FOURTH_LAYER) if is_default else model
     with native_call():
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     tokenizer: Any = Tokenizer.from_file(tokenizer_file)
     # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
     if hasattr(tokenizer, "compile"):
@@ -107,6 +128,14 @@ def _opened(model: str, tokenizer_file: str, modified: float) -> tuple[Any, Any]
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return session, tokenizer
+
+
+def _as_output(tensor: str) -> bytes:
+    """Return the protobuf for `graph.output.name`. Appended to an ONNX file, it is merged in as one more output."""
+    message = tensor.encode()
+    for field in (1, 12, 7):
+        message = bytes([field << 3 | 2, len(message)]) + message
+    return message
 
 
 def _file(path: Path) -> str | None:

@@ -17,6 +17,8 @@ class Model:
         self._embedder = _resolve(setting)
         self.name = None if self._embedder is None else self._embedder.name
         self.is_local = isinstance(self._embedder, Encoder)
+        encoder = self._embedder if isinstance(self._embedder, Encoder) else None
+        self.default_encoder = encoder if encoder and encoder.is_default else None
         self.ready = not self.is_local
 
     @cached_property

@@ -65,7 +65,7 @@ def by_words(words: Words, query: Query) -> Parsed:
     """Read the query without the embedder."""
     focus = _focus(query.text)
     lowered = " ".join(fold(focus).lower().split())
-    period = dates.find(lowered, query.now)
+    period = dates.find(lowered, query.now, query.zone)
     parts = [(focus, 1.0)]
     if cues.QUERY["identity"].search(lowered):
         parts.append(("name", 1.0))

@@ -22,7 +22,6 @@ _LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.2  # of the best candidate's
 _CONSIDERED = 60
 _MOST_MISSES = 3
 _SENTENCE, _FRAGMENT = 130, 40  # characters
-_CHARACTERS_PER_TOKEN = 3
 _NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
 _ASKS = cues.BIT["asks"] | cues.BIT["request"]
 
@@ -61,6 +60,7 @@ def _newest_rival_first(wanted: list[Ranked], words: Words) -> Iterator[Ranked]:
 class _Chosen:
     def __init__(self, parsed: Parsed, budget: int) -> None:
         self._words, self._asked = parsed.words, parsed.query.text.strip().casefold()
+        self._zone = parsed.query.zone
         self.matches: list[Match] = []
         self._budget = self._room = budget
         self._shared: set[str] = set()
@@ -82,7 +82,7 @@ class _Chosen:
         fingerprint = int(index["fingerprint"][ranked.row])
         if fingerprint in self._prints or any(match.source.id == source.id for match in self.matches):
             return True
-        size = int(_SENTENCE + min(1.0, 3 * ranked.share) * self._budget * _CHARACTERS_PER_TOKEN / 3)
+        size = int(_SENTENCE + min(1.0, 3 * ranked.share) * self._budget * tokens.CHARACTERS / 3)
         match = ranked.match(size)
         terms = _terms(self._words, match)
         if self._repeats(source, terms):
@@ -105,7 +105,7 @@ class _Chosen:
     def _add(self, match: Match) -> bool:
         if any(other.source.id == match.source.id for other in self.matches):
             return False
-        *shared, own = block.parts(match)
+        *shared, own = block.parts(match, self._zone)
         cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
         if cost > self._room:
             return False

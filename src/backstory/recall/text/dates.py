@@ -1,8 +1,10 @@
-"""Finds the stretch of time that a text speaks of: "in May", "last Tuesday", "two weeks ago". Days are UTC."""
+"""Finds the stretch of time that a text speaks of: "in May", "last Tuesday", "two weeks ago"."""
 
 import re
 from collections.abc import Callable
 from datetime import date, timedelta
+
+from backstory import zones
 
 DAY = 86400
 _EPOCH = date(1970, 1, 1)
@@ -28,18 +30,24 @@ _HINT = re.compile(
 Days = tuple[date, date]  # the first and the last
 
 
-def find(text: str, now: float) -> tuple[float, float, str] | None:
+def find(text: str, now: float, zone: str = "UTC") -> tuple[float, float, str] | None:
     """Return the start and end of the most exact time in a lower-case text, and the words that gave it."""
     if not _HINT.search(text):
         return None
     for pattern, read in _RULES:
         if found := pattern.search(text):
             try:
-                first, last = read(found, _EPOCH + timedelta(seconds=now))
+                first, last = read(found, zones.local(now, zone).date())
+                start, end = (_midnight(day, zone) for day in (first, last + timedelta(1)))
             except (ValueError, OverflowError):  # shaped like a date, but not in the calendar
                 continue
-            return (first - _EPOCH).days * DAY, ((last - _EPOCH).days + 1) * DAY, found[0]
+            return start, end, found[0]
     return None
+
+
+def _midnight(day: date, zone: str) -> float:
+    in_utc = (day - _EPOCH).days * DAY
+    return in_utc - zones.offset(in_utc - zones.offset(in_utc, zone), zone)
 
 
 def _months(year: int, month: int, count: int = 1) -> Days:

@@ -15,7 +15,7 @@ from backstory.stores import remote
 from backstory.stores.paging import PAGE_SIZE
 from backstory.stores.protocol import FORMAT_VERSION, Commit, Row, Snapshot, Span
 from backstory.stores.terms import terms
-from backstory.stores.versions import check_format
+from backstory.stores.versions import is_older
 
 _SET_UP_LOCK = int.from_bytes(b"Bkst")
 _IS_SET_UP = "SELECT FROM pg_class WHERE relname = 'backstory_format' AND pg_table_is_visible(oid)"
@@ -94,7 +94,8 @@ def _connect(name: str, options: dict[str, Any]) -> _Connection:
     try:
         if not connection.rows(_IS_SET_UP):
             _set_up(connection)
-        check_format(name, connection.rows("SELECT max(version) FROM backstory_format")[0][0])
+        if is_older(name, connection.rows("SELECT max(version) FROM backstory_format")[0][0]):
+            connection.execute("UPDATE backstory_format SET version = greatest(version, %s)", (FORMAT_VERSION,))
     except BaseException:
         connection.close()
         raise

@@ -19,7 +19,7 @@ from backstory.stores.protocol import FORMAT_VERSION, Commit, Row, Snapshot, Spa
 from backstory.stores.redis.connecting import Client, connect, options_from
 from backstory.stores.remote import RemoteStore
 from backstory.stores.terms import terms
-from backstory.stores.versions import check_format
+from backstory.stores.versions import is_older
 
 _SCRIPT = files(__package__).joinpath("shelf.lua").read_bytes()
 _SCRIPT_ID = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
@@ -107,7 +107,8 @@ class RedisStore(RemoteStore[Client]):
 def _connect(name: str, prefix: str, options: dict[str, Any]) -> Client:
     client = connect(options)
     try:
-        check_format(name, int(_set_once(client, f"{prefix}:format", str(FORMAT_VERSION))))
+        if is_older(name, int(_set_once(client, f"{prefix}:format", str(FORMAT_VERSION)))):
+            client.set(f"{prefix}:format", FORMAT_VERSION)
     except BaseException:
         client.close()
         raise
@@ -116,8 +117,8 @@ def _connect(name: str, prefix: str, options: dict[str, Any]) -> Client:
 
 def _set_once(client: Client, key: str, value: str) -> str:
     """Return the key's value, which is `value` if it had none. Unlike SET NX, this can read on a full server."""
-    held: Any = client.eval(_SET_ONCE, 1, key, value)
-    return str(held.decode())
+    stored: Any = client.eval(_SET_ONCE, 1, key, value)
+    return str(stored.decode())
 
 
 def _rows(keys: list[bytes], versions: list[int | None], bodies: list[bytes]) -> list[Row]:

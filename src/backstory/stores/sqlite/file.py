@@ -15,7 +15,7 @@ from backstory.runtime.retry import tries
 from backstory.stores import pool
 from backstory.stores.protocol import FORMAT_VERSION
 from backstory.stores.sqlite.tables import SCHEMA
-from backstory.stores.versions import check_format
+from backstory.stores.versions import is_older
 
 if sys.platform != "win32":
     import fcntl
@@ -61,7 +61,7 @@ class FileConnection:
         if wal.exists():
             # Closing a writable connection would fold that WAL into a file that may not be ours.
             with closing(_connect(path, "ro")) as probe:
-                patiently(lambda: _is_set_up(probe, path))
+                patiently(lambda: _is_current(probe, path))
         self.db = _connect(path, "rw")
         try:
             patiently(lambda: _set_up(self.db, path))
@@ -135,8 +135,8 @@ def _create(path: Path) -> None:
         raise _not_ours(path)
 
 
-def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
-    """Tell our database from a blank one, and refuse any other file."""
+def _is_current(db: sqlite3.Connection, path: Path) -> bool:
+    """Tell our database from a blank or older one, and refuse any other file."""
     try:
         application, version, tables = db.execute(_IDENTITY).fetchone()
     except sqlite3.DatabaseError as error:
@@ -144,25 +144,25 @@ def _is_set_up(db: sqlite3.Connection, path: Path) -> bool:
             raise _not_ours(path) from error
         raise
     if application == _APPLICATION_ID:
-        check_format(path, version)
-        return True
+        return not is_older(path, version)
     if application or version or tables:
         raise _not_ours(path)
     return False
 
 
 def _set_up(db: sqlite3.Connection, path: Path) -> None:
-    if not _is_set_up(db, path):
+    if not _is_current(db, path) and not db.execute(_IDENTITY).fetchone()[0]:
         with suppress(PermissionError):  # an empty file that another account made for us
             path.chmod(0o600)
     db.executescript(_SETTINGS)
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise StoreError(f"{path} is on a file system where SQLite cannot keep a WAL.")
-    if not _is_set_up(db, path):
+    if not _is_current(db, path):
         with db:
             db.execute("BEGIN IMMEDIATE")
-            if not _is_set_up(db, path):
-                for statement in SCHEMA:
+            if not _is_current(db, path):
+                is_blank = not db.execute(_IDENTITY).fetchone()[0]
+                for statement in SCHEMA if is_blank else ():
                     db.execute(statement)
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

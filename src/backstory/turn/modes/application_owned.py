@@ -10,20 +10,20 @@ from typing import Self
 from backstory.errors import Conflict, StoreError
 from backstory.formats import refusals
 from backstory.formats.base import Reply
-from backstory.ledger import ids
+from backstory.ledger import ids, standing
 from backstory.ledger.conversations import threads, traces
 from backstory.ledger.conversations.append import Addition
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.threads import Followed, Links
-from backstory.ledger.rows import Head, ThreadEnd
-from backstory.recall.values import ShelfAt, Shown
+from backstory.ledger.rows import Head, RiderRow, ThreadEnd
+from backstory.recall.values import ShelfAt
 from backstory.tracing import traced
 from backstory.turn import links, rider
 from backstory.turn.incoming import Incoming
-from backstory.turn.recall import Attached, Surroundings, attach, full_allowance, newest_of_user
+from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user, unfitted
 from backstory.turn.reconcile import following, withhold_erased
 from backstory.turn.record import NOTHING_RECORDED, Recorded, record_exchange, with_reply
-from backstory.turn.request import Request
+from backstory.turn.request import Request, Scope
 from backstory.turn.rider import Rider
 from backstory.turn.round_trip import RoundTrip
 from backstory.turn.services import Services
@@ -43,7 +43,7 @@ class _Resent:
 class ApplicationOwned(RoundTrip):
     def __init__(self, services: Services, request: Request, resent: _Resent, attached: Attached) -> None:
         super().__init__(services, request)
-        self._resent, self._attached, self.recollection = resent, attached, attached.recollection
+        self._resent, self.attached = resent, attached
         wire, incoming = request.wire, request.incoming
         messages = attached.onto(request, incoming.messages)
         for position, earlier in resent.riders.items():
@@ -83,7 +83,7 @@ class ApplicationOwned(RoundTrip):
             return NOTHING_RECORDED
 
     def _store(self, reply: Reply) -> Recorded:
-        request, resent, asked = self.request, self._resent, self._attached.lines
+        request, resent, asked = self.request, self._resent, self.attached.lines
         log, view, forked = _destination(request, resent)
         if forked:
             follows = request.incoming.mark_before(resent.length) or _mark_at(log, forked)
@@ -92,12 +92,14 @@ class ApplicationOwned(RoundTrip):
         lines = with_reply(request.wire, asked, reply)
         before = [("assistant", request.incoming.mark(resent.replied))] if resent.replied >= 0 else []
         said = before + [(line.reading.role, line.record.mark) for line in lines]
-        ends = [links.of_exchange(said), *([links.of_reply(reply.id)] if reply.id else [])]
+        ends = [links.of_exchange(said), *map(links.of_reply, reply.continued_by)]
         # Also when nothing rode on it, since an earlier exchange in the same words may have left quotes there.
-        replays = {link: lines[i - len(before)].record.quotes for i, link in links.of_riders(said).items()}
+        replays = {
+            link: lines[i - len(before)].record.rider or RiderRow(()) for i, link in links.of_riders(said).items()
+        }
         stored = Links(ends, replays, forked)
         self._services.threads.expect(resent.followed.shelf if resent.followed else log.shelf, log.key, stored)
-        quoted = [match.source.id for each in (*resent.riders.values(), self._attached.rider) for match in each.matches]
+        quoted = [quote for each in (*resent.riders.values(), self.attached.rider) for quote in each.quotes]
         return record_exchange(
             self._services, request.scope, log, Addition(lines=lines, quoted=quoted, links=stored), view
         )
@@ -105,10 +107,12 @@ class ApplicationOwned(RoundTrip):
 
 def _load(services: Services, request: Request, resent: _Resent) -> _Resent:
     scope, said = request.scope, _said(request.incoming, resent.length)
-    previous = request.wire.previous_reply(request.body)
+    previous = request.wire.continues(request.body)
     end = links.of_reply(previous) if previous else links.of_exchange(said[: resent.replied + 1])
     replays = links.of_riders(said)
-    followed = services.threads.follow(scope.namespace.shelf(scope.user or ""), end, list(replays.values()))
+    followed = services.threads.follow(
+        scope.namespace.shelf(scope.user or ""), end, list(replays.values()), services.wanted(scope.user)
+    )
     stored = {position: followed.replays[link] for position, link in replays.items() if link in followed.replays}
     riders = rider.resolve(followed.shelf, scope.also, stored)
     view = Log(followed.shelf, followed.end.log_key).view() if followed.end else None
@@ -122,13 +126,27 @@ def _said(incoming: Incoming, length: int) -> links.Said:
 def _surroundings(services: Services, request: Request, resent: _Resent, followed: Followed) -> Surroundings:
     scope, incoming = request.scope, request.incoming
     # A provider that has the history shows the model all of it.
-    length = 10**9 if request.wire.provider_has_history(request.body) else resent.length
-    shown = Shown.of(
-        _stored_ids(followed, length), (match for each in resent.riders.values() for match in each.matches)
+    at_provider = request.wire.provider_has_history(request.body)
+    length = 10**9 if at_provider else resent.length
+    return unfitted(
+        services,
+        scope,
+        [ShelfAt(scope.namespace.shelf(scope.user or ""), followed.standing.version), *map(ShelfAt, scope.also)],
+        followed.standing,
+        log_key=followed.end.log_key if followed.end else "",
+        entry_ids=_stored_ids(followed, length),
+        riders=_kept_by_provider(services, scope, followed) if at_provider else list(resent.riders.values()),
+        previous="\n".join(incoming.reading(i).content.text for i in range(max(resent.length - 2, 0), resent.length)),
     )
-    shelves = [ShelfAt(scope.namespace.shelf(scope.user or ""), followed.version), *map(ShelfAt, scope.also)]
-    previous = "\n".join(incoming.reading(i).content.text for i in range(max(resent.length - 2, 0), resent.length))
-    return Surroundings(shelves, followed.pinned, shown, previous, full_allowance(services, scope))
+
+
+def _kept_by_provider(services: Services, scope: Scope, followed: Followed) -> list[Rider]:
+    """Return the riders of the thread, which the request does not resend."""
+    if followed.end is None:
+        return []
+    log = scope.namespace.log_at(scope.user, followed.end.log_key)
+    tail = services.tails.load(log, scope.also, scope.context_tokens, standing.NOTHING).tail
+    return [step.rider for step in tail.steps if step.rider and step.last_seq <= followed.end.seq]
 
 
 def _stored_ids(followed: Followed, count: int) -> set[str]:
@@ -145,7 +163,7 @@ def _destination(request: Request, resent: _Resent) -> tuple[Log, View, ThreadEn
     """Return the thread that ends with the exchange before this one, or else a new one and what it forks from."""
     namespace, user, followed, view = request.scope.namespace, request.scope.user, resent.followed, resent.view
     shelf, end = namespace.shelf(user or ""), followed.end if followed else None
-    epoch = followed.epoch if followed else shelf.read().epoch
+    epoch = followed.standing.epoch if followed else shelf.read().epoch
     if end and view:
         if view.head.id and view.head.tip == end.seq:
             return Log(shelf, end.log_key, view.head.id), view._replace(epoch=epoch), None

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import msgspec
+
+from backstory.briefing.service import Earlier
 from backstory.events import Trimmed
 from backstory.formats import refusals
 from backstory.formats.base import Reply
@@ -11,15 +14,16 @@ from backstory.ledger.rows import Record, Usage
 from backstory.recall.values import Shown
 from backstory.tracing import traced
 from backstory.turn.compacting import compact_if_due
-from backstory.turn.fit import Fitted, budget_for, fit
+from backstory.turn.fit import Fitted, Shares, budget_for, fit
 from backstory.turn.load import Loaded
 from backstory.turn.prompt import signing
 from backstory.turn.prompt.assembly import Prompt
 from backstory.turn.prompt.budget import Budget, learn_from_overflow, observe
-from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user, recall
+from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user
 from backstory.turn.reconcile import Reconciled, reconcile
 from backstory.turn.record import Recorded, record_exchange, with_reply
 from backstory.turn.request import Request
+from backstory.turn.rider import NO_RIDER, Rider
 from backstory.turn.round_trip import RoundTrip
 from backstory.turn.services import Services
 
@@ -31,7 +35,8 @@ class _Draft:
     """One try at the prompt. A refusal may call for another."""
 
     budget: Budget
-    prompt: Prompt
+    fitted: Fitted
+    prompt: Prompt  # with the rider
     attached: Attached
     amended: tuple[Record, ...] = ()  # an earlier message that now has more riding on it
     unsigned_through: int = 0
@@ -49,7 +54,7 @@ class BackstoryOwned(RoundTrip):
         scope, window = request.scope, services.windows.of(request.origin.endpoint, request.model)
         limit = window.limit(scope.context_tokens)
         with traced("load"):
-            loaded = services.tails.load(scope, limit, pinned=services.recaller is not None)
+            loaded = services.load(scope, limit)
             new = reconcile(request, loaded.tail)
             if new.after is not None:
                 loaded = replace(loaded, tail=loaded.tail.branched(new.after, limit, scope.also))
@@ -87,9 +92,18 @@ class BackstoryOwned(RoundTrip):
             self._services.events.emit(Trimmed(scope.user, scope.conversation, start))
         compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [])
 
+    def brief_ahead(self) -> Rider:
+        """Return the briefing for a message that the caller will add to the prompt itself."""
+        scope, fitted = self.request.scope, self._draft.fitted
+        last = fitted.prompt.steps[-1].lines[-1].reading if fitted.prompt.steps else None
+        if last and last.calls:  # nothing may come between a call and its result
+            return NO_RIDER
+        attached = attach(self._services, scope, [], None, replace(_surroundings(self._loaded, fitted), pinned=()))
+        return attached.rider._replace(stamp=msgspec.structs.replace(attached.rider.stamp, apart=True))
+
     def _use(self, draft: _Draft) -> None:
         request, prompt = self.request, draft.prompt
-        self._draft, self.recollection = draft, draft.attached.recollection
+        self._draft, self.attached = draft, draft.attached
         messages = prompt.messages(prompt.shown, draft.unsigned_through)
         self.outgoing = request.wire.prepared(request.body, request.incoming.instructions + messages)
 
@@ -104,7 +118,7 @@ class BackstoryOwned(RoundTrip):
             exchange=self._new.exchange.ended(reply),
             trim=prompt.start if prompt.start > stored_cut else 0,
             usage=self._usage(reply),
-            quoted=[match.source.id for match in prompt.sum.quoted],
+            quoted=prompt.sum.quotes,
             amended=draft.amended,
         )
         recorded = record_exchange(services, scope, tail.log, addition, tail.view)
@@ -142,10 +156,11 @@ def _draft(
     services: Services, request: Request, loaded: Loaded, new: Reconciled, budget: Budget, keep: float
 ) -> _Draft:
     recall_tokens = services.recall_tokens if services.recaller else 0
-    fitted = fit(request, loaded.tail, new.lines, budget, keep, recall_tokens)
+    shares = Shares(recall_tokens, services.briefing_tokens, _has_more_than_this(loaded))
+    fitted = fit(request, loaded.tail, new.lines, budget, keep, shares)
     prompt, attached, amended = _with_recall(services, request, loaded, new, fitted)
     disturbed = bool(prompt.start or loaded.tail.view.head.revision)
-    return _Draft(budget, prompt, attached, amended, signing.stale_through(prompt, request.body, disturbed))
+    return _Draft(budget, fitted, prompt, attached, amended, signing.stale_through(prompt, request.body, disturbed))
 
 
 def _with_recall(
@@ -159,17 +174,37 @@ def _with_recall(
     if (step := next((step for step in reversed(prompt.shown) if step.is_user), None)) is None:
         return unchanged
     record, position = step.lines[0].record, newest_of_user(new.lines)
-    # A cut in a tool loop may have taken pinned notes away. They return on the message that is being worked on.
-    pinned = [note for note in loaded.pinned if position is not None or (prompt.start and note.at <= record.at)]
-    if position is None and not pinned:
-        return unchanged
-    shown = Shown.of([*prompt.sum.ids, *tail.leaving], prompt.sum.quoted)
-    around = Surroundings(loaded.shelves, pinned, shown, tail.last_turn(), fitted.allowance)
+    around = _surroundings(loaded, fitted)
     if position is None:
-        attached = Attached(new.lines, None, recall(services, scope, "", around))
-    else:
-        attached = attach(services, scope, new.lines, position, around)
-    if not attached.rider.matches:
+        # A cut in a tool loop may have taken the briefing and pinned notes. They return on the message being worked on.
+        if not prompt.start:
+            return unchanged
+        pinned = [note for note in around.pinned if note.at <= record.at]
+        around = replace(around, pinned=pinned, spare=0 if around.earlier.opened else around.spare)
+    attached = attach(services, scope, new.lines, position, around)
+    if not attached.rider:
         return prompt, attached, ()
     amended = (attached.rider.stored_in(record),) if position is None else ()
     return prompt.with_rider(tail.log.key, step, attached.rider), attached, amended
+
+
+def _surroundings(loaded: Loaded, fitted: Fitted) -> Surroundings:
+    tail, total = loaded.tail, fitted.prompt.sum
+    return Surroundings(
+        loaded.shelves,
+        loaded.standing,
+        loaded.standing.pinned,
+        tail.log.key,
+        Shown.of([*total.ids, *tail.leaving], total.quoted),
+        tail.last_turn(),
+        Earlier(total.is_briefed, total.stamps[-1].today if total.stamps else "", total.briefed, fitted.prompt.start),
+        fitted.allowance,
+        fitted.briefing_share,
+        fitted.spare,
+    )
+
+
+def _has_more_than_this(loaded: Loaded) -> bool:
+    """Tell whether there may be anything to brief from outside the conversation, so that room must be kept for it."""
+    standing, own = loaded.standing, loaded.tail.log.key
+    return any(name != own for name in (*standing.recent, *standing.unread)) or bool(standing.facts_version)

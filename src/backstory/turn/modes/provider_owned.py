@@ -4,9 +4,8 @@ from typing import Self
 
 from backstory.formats.base import Reply
 from backstory.ledger.conversations.append import Addition
-from backstory.recall.values import Shown
 from backstory.tracing import traced
-from backstory.turn.recall import Attached, Surroundings, attach, full_allowance, newest_of_user
+from backstory.turn.recall import Attached, attach, newest_of_user, unfitted
 from backstory.turn.reconcile import Reconciled, reconcile
 from backstory.turn.record import Recorded, record_exchange, with_reply
 from backstory.turn.request import Request
@@ -18,30 +17,35 @@ from backstory.turn.tail import Tail
 class ProviderOwned(RoundTrip):
     def __init__(self, services: Services, request: Request, tail: Tail, new: Reconciled, attached: Attached) -> None:
         super().__init__(services, request)
-        self._tail, self._new, self._attached = tail, new, attached
+        self._tail, self._new, self.attached = tail, new, attached
         self.outgoing = request.carrying(attached.onto(request, request.incoming.messages))
-        self.recollection = attached.recollection
 
     @classmethod
     def begin(cls, services: Services, request: Request) -> Self:
         scope = request.scope
         with traced("load"):
-            loaded = services.tails.load(scope, scope.context_tokens, pinned=services.recaller is not None)
+            loaded = services.load(scope, scope.context_tokens)
             new = reconcile(request, tail := loaded.tail)
         attached = Attached(new.lines)
         if (position := newest_of_user(new.lines)) is not None:
-            entry_ids = (entry_id for step in tail.steps for entry_id in step.ids)
-            shown = Shown.of(entry_ids, (match for step in tail.steps for match in step.rider.matches))
-            allowance = full_allowance(services, scope)
-            around = Surroundings(loaded.shelves, loaded.pinned, shown, tail.last_turn(), allowance)
+            around = unfitted(
+                services,
+                scope,
+                loaded.shelves,
+                loaded.standing,
+                log_key=tail.log.key,
+                entry_ids=(entry_id for step in tail.steps for entry_id in step.ids),
+                riders=[step.rider for step in tail.steps if step.rider],
+                previous=tail.last_turn(),
+            )
             attached = attach(services, scope, new.lines, position, around)
         return cls(services, request, tail, new, attached)
 
     def _record(self, reply: Reply) -> Recorded:
         addition = Addition(
-            lines=with_reply(self.request.wire, self._attached.lines, reply),
+            lines=with_reply(self.request.wire, self.attached.lines, reply),
             after=self._new.after,
             exchange=self._new.exchange.ended(reply),
-            quoted=[match.source.id for match in self._attached.rider.matches],
+            quoted=self.attached.rider.quotes,
         )
         return record_exchange(self._services, self.request.scope, self._tail.log, addition, self._tail.view)

@@ -62,6 +62,11 @@ def recall_share(limit: int, recall_tokens: int) -> int:
     return min(recall_tokens, max(limit // 16, min(limit // 5, _LEAST_BLOCK)))
 
 
+def briefing_share(limit: int, briefing_tokens: int) -> int:
+    """A small window shrinks the briefing as it does recall: to seven fifths of what recall may take at most."""
+    return min(briefing_tokens, recall_share(limit, limit) * 7 // 5)
+
+
 def paced(share: int, limit: int, user_messages: int, spent: int) -> Allowance:
     """Return what recall may add to a prompt in which it has `spent` tokens on earlier messages.
 

@@ -12,7 +12,6 @@ from backstory.formats.repair import Said, repair
 from backstory.ledger import ids
 from backstory.ledger.conversations.steps import continues, steps_of
 from backstory.ledger.rows import Line
-from backstory.recall import block
 from backstory.records import Json
 from backstory.turn.rider import NO_RIDER, Rider
 
@@ -30,7 +29,8 @@ class Rendered(NamedTuple):
     style: Style
     messages: list[Json]
     tokens: int
-    recalled: int  # the tokens of its block
+    briefed: int  # the tokens of its rider's two blocks
+    recalled: int
     at_least: int
     opaque: bool  # it has images or thinking, whose size is a guess
     signed: bool  # it has signed thinking
@@ -59,7 +59,7 @@ class Step:
         return rendered
 
     def _render(self, style: Style) -> Rendered:
-        wire, leader = style.wire, self.lines[0].record
+        wire, leader, rider = style.wire, self.lines[0].record, self.rider
         step = [self._said(line, style) for line in self.lines]
         messages = repair(wire, step, result_tokens=style.result_tokens, stateless=style.stateless)
         if not style.framework:  # a framework expects its own items back
@@ -67,13 +67,15 @@ class Step:
         if self.is_user and messages:
             if leader.speaker:
                 messages[0] = wire.attributed(messages[0], leader.speaker)
-            messages[0] = self.rider.onto(wire, messages[0])
+            messages[:1] = [*rider.alone(wire), messages[0]] if rider.stamp.apart else [rider.onto(wire, messages[0])]
+        briefing, recalled = rider.blocks()
         readings = [wire.read(message) for message in messages]
         return Rendered(
             style,
             messages,
             sum(reading.estimate() for reading in readings),
-            tokens.estimate(block.render(self.rider.recalled)) if self.rider.recalled else 0,
+            tokens.estimate(briefing) if briefing else 0,
+            tokens.estimate(recalled) if recalled else 0,
             sum(reading.at_least() for reading in readings),
             any(map(_is_opaque, readings)),
             any(map(wire.is_signed, messages)),

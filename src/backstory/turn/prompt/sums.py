@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from backstory.ledger.rows import Quote, Stamp
 from backstory.recall.values import Match
 from backstory.records import Json
 from backstory.turn.prompt.step import Step, Style
@@ -15,7 +16,10 @@ class Sum(NamedTuple):
     messages: list[Json]
     ids: list[str]
     quoted: list[Match]
+    quotes: list[Quote]  # the same, as they are stored
+    stamps: tuple[Stamp, ...] = ()  # of the riders that gave a date
     tokens: int = 0
+    briefed: int = 0
     recalled: int = 0
     at_least: int = 0
     user_messages: int = 0
@@ -23,19 +27,40 @@ class Sum(NamedTuple):
     signed: bool = False
 
     def plus(self, more: list[Step]) -> "Sum":
-        style, steps, messages, ids, quoted, tokens, recalled, at_least, user_messages, opaque, signed = self
-        messages, ids, quoted = list(messages), list(ids), list(quoted)
+        (
+            style,
+            steps,
+            messages,
+            ids,
+            quoted,
+            quotes,
+            stamps,
+            tokens,
+            briefed,
+            recalled,
+            at_least,
+            asked,
+            opaque,
+            signed,
+        ) = self
+        messages, ids, quoted, quotes = list(messages), list(ids), list(quoted), list(quotes)
         for step in more:
             rendered = step.render(style)
             messages += rendered.messages
             ids += step.ids
-            quoted += step.rider.matches
-            tokens, at_least = tokens + rendered.tokens, at_least + rendered.at_least
-            recalled, user_messages = recalled + rendered.recalled, user_messages + step.is_user
+            if step.rider:
+                quoted += step.rider.matches
+                quotes += step.rider.quotes
+                stamps += (step.rider.stamp,) if step.rider.stamp.today else ()
+                briefed, recalled = briefed + rendered.briefed, recalled + rendered.recalled
+            tokens, at_least, asked = tokens + rendered.tokens, at_least + rendered.at_least, asked + step.is_user
             opaque, signed = opaque or rendered.opaque, signed or rendered.signed
-        return Sum(
-            style, steps + more, messages, ids, quoted, tokens, recalled, at_least, user_messages, opaque, signed
-        )
+        counts = tokens, briefed, recalled, at_least, asked
+        return Sum(style, steps + more, messages, ids, quoted, quotes, stamps, *counts, opaque, signed)
+
+    @property
+    def is_briefed(self) -> bool:
+        return any(stamp.opens for stamp in self.stamps)
 
 
 class Sums:
@@ -47,7 +72,7 @@ class Sums:
     def of(self, steps: list[Step], style: Style) -> Sum:
         known = self._settled
         if known is None or known.style != style or steps[: len(known.steps)] != known.steps:
-            known = Sum(style, [], [], [], [])
+            known = Sum(style, [], [], [], [], [])
         if settling := steps[len(known.steps) : -_UNSETTLED]:
             known = self._settled = known.plus(settling)
         return known.plus(steps[len(known.steps) :])

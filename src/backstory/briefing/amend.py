@@ -1,0 +1,96 @@
+"""Mends what a search recalled. It adds the facts that a request needs by their kind, and any fact's newer version."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from backstory import tokens
+from backstory.briefing.compose import lacking, quote_of, quoted
+from backstory.briefing.profile import Known, Profile
+from backstory.ledger import ids
+from backstory.ledger.rows import Passage
+from backstory.ledger.shelf import Shelf
+from backstory.recall import block
+from backstory.recall.values import Allowance, Match, Query, Shown
+
+if TYPE_CHECKING:
+    from backstory.recall.arrays import Floats
+
+_NEEDED = 0.02  # the chance, from which a fact is recalled by its kind
+_NEEDED_SHARE = 0.45  # of recall's tokens, at most
+_DATED_TOKENS = 13  # of a line's date and label
+_SURE_AT = 4  # a chance is that of being the one fact that a request was written for, so it is scaled up
+
+
+def needed(
+    profile: Profile, query: Query, vector: "Floats | None", briefed: Sequence[Known], shown: Shown, room: int
+) -> list[tuple[Known, float]]:
+    """Return the facts that the request needs and the prompt lacks, likeliest first, with their scores."""
+    known = profile.known
+    if len(known) <= len(briefed):
+        return []
+    from backstory.briefing.facts import needs
+
+    chances = needs.chances(profile.table, query.text, vector).tolist()
+    skipped, chosen, room = set(map(id, briefed)), [], int(room * _NEEDED_SHARE)
+    likely = ((chance * known[i].statement.sureness ** 0.3, i) for i, chance in enumerate(chances) if chance >= _NEEDED)
+    for chance, i in sorted(likely, reverse=True):
+        said = known[i].statement
+        is_asker = query.speaker is None or said.speaker in (query.speaker, None)
+        fits = chance >= _NEEDED and said.tokens + _DATED_TOKENS <= room
+        if fits and is_asker and id(known[i]) not in skipped and not said.pinned and lacking([known[i]], shown):
+            chosen.append((known[i], min(chance * _SURE_AT, 1)))
+            room -= said.tokens + _DATED_TOKENS
+    return chosen
+
+
+def amended(
+    shelf: Shelf,
+    profile: Profile,
+    matches: list[Match],
+    facts: Sequence[tuple[Known, float]],
+    shown: Shown,
+    allowance: Allowance,
+    zone: str,
+) -> list[Match]:
+    """Return pinned notes, the needed facts and then the search's matches, as far as they fit with their successors."""
+    searched = Shown().plus(matches)
+    facts = [(known, score) for known, score in facts if score >= allowance.least_score and lacking([known], searched)]
+    passages = [*(known.statement.passage for known, _ in facts), *(p for match in matches for p in _passages(match))]
+    newer = [known for passage in passages for known in _successors(profile, passage, shown)]
+    if not (facts or newer):
+        return matches
+    reasons = {quote_of(known, "recalled"): "a later word on the same" for known in newer}
+    reasons |= {quote_of(known, "recalled", score): f"a lasting fact: {known.kind}" for known, score in facts}
+    added = {_passage(match): match for match in quoted(shelf, reasons)}
+    pinned = [match for match in matches if match.why == "pinned"]
+    chosen = list(pinned)
+    for match in [*filter(None, (added.get(known.statement.passage) for known, _ in facts)), *matches[len(pinned) :]]:
+        have = shown.plus(chosen)
+        if (rest := have.rest(match)) is None:
+            continue
+        wanted = {
+            each.statement.passage for p in _passages(rest) for each in _successors(profile, p, have.plus([rest]))
+        }
+        successors = [added[passage] for passage in added if passage in wanted]
+        # Where there is no room for both, the newer alone is what is true.
+        for together in ([*chosen, rest, *successors], [*chosen, *successors]) if wanted <= added.keys() else ():
+            if tokens.estimate(block.render(together, zone)) <= allowance.tokens:
+                chosen = together
+                break
+    return chosen
+
+
+def _passage(match: Match) -> Passage:
+    return Passage(match.source.id, match.start, match.end)
+
+
+def _passages(match: Match) -> list[Passage]:
+    """Return what a match tells of. An answer is taken to echo all of the message before it."""
+    if match.source.role == "assistant" and (entry := ids.parse_entry_id(match.source.id)):
+        return [Passage(ids.entry_id(entry[0], entry[1] - 1), 0, 2**31)]
+    return [_passage(match)]
+
+
+def _successors(profile: Profile, passage: Passage, shown: Shown) -> Iterator[Known]:
+    for newer in profile.newer_than(passage):
+        yield from lacking(profile.with_newer(newer), shown)

@@ -1,0 +1,42 @@
+"""The profile as the public API shows it."""
+
+from backstory.briefing.profile import Known, Profile
+from backstory.ledger import ids, notes, sources
+from backstory.ledger.rows import Passage, Quote, moment
+from backstory.ledger.shelf import Shelf
+from backstory.ledger.sources import Source
+from backstory.recall.text.credentials import masked
+from backstory.records import Fact
+
+
+def facts_of(shelf: Shelf, profile: Profile) -> list[Fact]:
+    sure = [known for known in profile.known if known.is_sure]
+    wanted = {Quote(passage.id, 0, 0, 0) for known in sure for passage in (known.statement.passage, *known.replaced)}
+    live = {quote.id: source for quote, source in sources.resolve(shelf, (), wanted).items()}
+    superseded: dict[str, list[Source]] = {}
+    for note in reversed(notes.stored(shelf)):
+        if note.superseded:
+            superseded.setdefault(ids.family_of(note.id), []).append(sources.of_note(note))
+
+    def replaced(known: Known) -> list[Fact]:
+        older_notes = superseded.get(ids.family_of(known.statement.passage.id), [])
+        older = [(source, Passage(source.id, 0, len(source.text))) for source in older_notes]
+        older += [(live[passage.id], passage) for passage in known.replaced if passage.id in live]
+        return [_fact(known, source, (passage,), []) for source, passage in older]
+
+    current = ((known, live.get(known.statement.passage.id)) for known in sure)
+    return [_fact(known, source, known.passages, replaced(known)) for known, source in current if source]
+
+
+def _fact(known: Known, source: Source, passages: tuple[Passage, ...], replaced: list[Fact]) -> Fact:
+    is_note, passage = source.role == "note", passages[0]
+    return Fact(
+        id=ids.fact_id(source.id, passage.start),
+        text=masked(source.text, passage.start, passage.end),
+        kind=known.kind,
+        at=moment(source.at),
+        speaker=known.statement.speaker,
+        sources=[] if is_note else list(dict.fromkeys(each.id for each in passages)),
+        origin="note" if is_note else "quoted",
+        replaced=replaced,
+    )

@@ -1,0 +1,51 @@
+"""Lists a user's conversations, and keeps their titles and metadata."""
+
+import time
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from backstory.errors import InvalidInput
+from backstory.ledger.conversations.log import Log, View, order_at
+from backstory.ledger.namespace import Namespace
+from backstory.ledger.rows import Head, moment
+from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode
+from backstory.ledger.shelf import Shelf, until_won
+from backstory.records import ConversationInfo, Json
+from backstory.stores.protocol import Row
+
+
+def conversations(namespace: Namespace, user: str, limit: int, before: str | float | None) -> list[ConversationInfo]:
+    """Return conversations newest first, starting after the one with the id `before`, or before that time."""
+    shelf, span = namespace.shelf(user), keys.under("recent", reverse=True)
+    if isinstance(before, str):
+        head = shelf.get(keys.head(namespace.log(user, before).key), Head)
+        if not (head and head.id):
+            raise InvalidInput(f"`before` names {before!r}, which is not one of this user's conversations.")
+        span = span._replace(stop=keys.recent(head.listed, namespace.log(user, before).key))
+    elif before is not None:
+        span = span._replace(stop=keys.recent(order_at(before), ""))
+    heads = chain.from_iterable(_heads(shelf, page) for page in shelf.pages(span, first=max(limit, 1)))
+    return [ConversationInfo(head.id, head.title, moment(head.updated), head.metadata) for head in islice(heads, limit)]
+
+
+def _heads(shelf: Shelf, listed: list[Row]) -> list[Head]:
+    wanted = [keys.head(keys.parts(row[0])[1]) for row in listed]
+    rows = shelf.read(wanted).rows
+    return [head for key in wanted if (head := decode(rows[key], Head)).id]  # one may have been erased since
+
+
+def update(log: Log, title: str | None, metadata: Json | None) -> None:
+    def attempt() -> View | None:
+        view = log.view()
+        head = replace(
+            view.head,
+            id=log.id,
+            title=view.head.title if title is None else title,
+            metadata=view.head.metadata if metadata is None else metadata,
+            updated=view.head.updated or time.time(),
+        )
+        return log.commit(view, head)
+
+    until_won(attempt)
