@@ -1,7 +1,7 @@
 """Plants model-written facts in long histories, and counts how often a request that needs one has it in its prompt.
 
 docs/briefing.md defines the figures. The facts in planted/ were written apart from the profile's training examples.
-Thresholds were chosen on tuning.jsonl, and nothing on held-out.jsonl.
+Thresholds were chosen on tuning.jsonl, and nothing on the other files.
 """
 
 import argparse
@@ -20,13 +20,34 @@ from benchmarks.timing import header, row
 
 PLANTED = Path(__file__).with_name("planted")
 CONVERSATIONS, UNTOUCHED = 100, 6  # nothing is planted in the last few, which a briefing quotes anyway
-NAMES = {"fact": "A needed fact", "health": "A health fact", "preference": "A preference", "change": "A new version"}
+NAMES = {
+    "fact": "A needed fact",
+    "health": "A health fact",
+    "preference": "A preference",
+    "change": "A new version",
+    "look-up": "A look-up",
+}
 REPLIES = ("Understood.", "Sure, here you go.", "Thanks, that helps. Let me take a look.", "Of course.")
 
 
 def people(name):
     lines = map(json.loads, (PLANTED / f"{name}.jsonl").read_text("utf-8").splitlines())
     return [list(group) for _, group in groupby(lines, lambda line: line["person"])]
+
+
+def written_history(language):
+    """Return the model-written chats of a language, as a user of a public set."""
+    chats = (PLANTED / f"{language}-chats.txt").read_text("utf-8").strip().split("\n\n")
+    conversations = [
+        [
+            {"role": role, "text": text, "at": (datetime(2025, 1, 1) + timedelta(3 * number)).isoformat()}
+            for line in chat.splitlines()
+            if not line.startswith("#")
+            for role, text in zip(("user", "assistant"), line.split(" | ", 1), strict=True)
+        ]
+        for number, chat in enumerate(chats)
+    ]
+    return {"conversations": list(filter(None, conversations))}
 
 
 def plant(user, conversations, lines, rng):
@@ -82,14 +103,19 @@ def measure(memory, planted):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("histories", type=Path, help="a file of users, as for recall_quality")
+    parser.add_argument("histories", type=Path, nargs="?", help="a file of users; other languages have their own")
     parser.add_argument("--skip", type=int, default=0, help="leave out its first users, such as those fitted on")
-    parser.add_argument("--facts", choices=("held-out", "tuning"), default="held-out")
+    parser.add_argument("--facts", choices=[path.stem for path in PLANTED.glob("*.jsonl")], default="held-out")
     parser.add_argument("--keywords", action="store_true", help="use embedder=None")
     parser.add_argument("--briefing-tokens", type=int, default=700)
     parser.add_argument("--lines", type=int, default=0, help="also print so many profile lines, picked at random")
     arguments = parser.parse_args()
-    histories, planted = list(records(arguments.histories))[arguments.skip :], people(arguments.facts)
+    histories = (
+        list(records(arguments.histories))[arguments.skip :]
+        if arguments.histories
+        else [written_history(arguments.facts[:2])]
+    )
+    planted = people(arguments.facts)
     settings = {"embedder": None if arguments.keywords else "default", "briefing_tokens": arguments.briefing_tokens}
     with Memory("memory://", recall_timeout=60, **settings) as memory:
         for lines, history in zip(planted, cycle(histories), strict=False):

@@ -28,25 +28,39 @@ def moment(text):
     return datetime.fromisoformat(text).replace(tzinfo=UTC)
 
 
-def store(user, conversations):
-    """Append the conversations, and return each message's entry."""
-    entries = {}
-    for i, messages in enumerate(conversations):
-        chat = user.conversation(f"{user.id}-{i}")
-        for j, message in enumerate(messages):
-            sent = {"role": message["role"], "content": message["text"]}
-            [entries[i, j]] = chat.append([sent], at=moment(message["at"]), speaker=message.get("name"))
-    return entries
+def store(user, number, messages):
+    chat = user.conversation(f"{user.id}-{number}")
+    for message in messages:
+        sent = {"role": message["role"], "content": message["text"]}
+        chat.append([sent], at=moment(message["at"]), speaker=message.get("name"))
 
 
-def figures(user, entries, question):
-    wanted, now = {entries[i, j].id for i, j in question["evidence"]}, moment(question["at"])
+def figures(user, question):
+    """Evidence with no message is met by any message of its conversation."""
+    now, wanted = (
+        moment(question["at"]),
+        [(f"{user.id}-{i}", j if j is None else j + 1) for i, j in question["evidence"]],
+    )
     hits, recall = user.search(question["text"], limit=50, now=now), user.recall(question["text"], now=now)
     leading = list(dict.fromkeys(hit.conversation for hit in hits))[:5]
-    lists = {"R@3": hits[:3], "R@10": hits[:10], "In prompt": recall.hits}
-    return {name: len(wanted & {hit.id for hit in found}) / len(wanted) for name, found in lists.items()} | {
-        "all@5": all(f"{user.id}-{i}" in leading for i, _ in question["evidence"])
+    lists = {"R@3": hits[:3], "R@10": hits[:10], "In block": recall.hits}
+    places = {
+        name: {(hit.conversation, seq) for hit in each for seq in (hit.seq, None)} for name, each in lists.items()
     }
+    return {name: mean(place in found for place in wanted) for name, found in places.items()} | {
+        "all@5": all(conversation in leading for conversation, _ in wanted),
+        "Characters": len(recall.text),
+    }
+
+
+def answers(memory, record):
+    """Yield each question's figures, storing the conversations as they come to be known."""
+    user, conversations, held = memory.user(record["user"]), record["conversations"], 0
+    for question in record["questions"]:
+        for number in range(held, held := max(held, question.get("known", len(conversations)))):
+            store(user, number, conversations[number])
+        memory.flush()
+        yield figures(user, question)
 
 
 def main():
@@ -55,16 +69,14 @@ def main():
     parser.add_argument("--users", type=int, help="only so many users of each file")
     parser.add_argument("--keywords", action="store_true", help="use embedder=None")
     arguments = parser.parse_args()
-    header("Set", "R@3", "R@10", "In prompt", "all@5", "Silent")
+    header("Set", "R@3", "R@10", "In block", "all@5", "Characters", "Silent")
     for path in arguments.files:
         results, silent = defaultdict(list), []
         with Memory("memory://", recall_timeout=60, embedder=None if arguments.keywords else "default") as memory:
             for number, record in enumerate(records(path, arguments.users)):
                 user = memory.user(record["user"])
-                entries = store(user, record["conversations"])
-                memory.flush()
-                for question in record["questions"]:
-                    for name, value in figures(user, entries, question).items():
+                for answer in answers(memory, record):
+                    for name, value in answer.items():
                         results[name].append(value)
                 if number < USERS_ASKED_UNRELATED:
                     silent += [not user.recall(request).text for request in UNRELATED]

@@ -36,6 +36,14 @@ def encoder():
         memory.user("alex").search("Anything")
 
 
+@pytest.fixture(scope="session")
+def multilingual(encoder):
+    """So are the encoder and the detector for other languages."""
+    with Memory("memory://") as memory:
+        memory.user("alex").remember("Tengo una gata y dos perros.")
+        memory.reindex()
+
+
 @pytest.fixture
 def open_memory(tmp_path, events, encoder):
     """Opens Memories on one file, as restarts of a program would.

@@ -131,14 +131,16 @@ def seen_message(text, known, is_sifted):
     return Message(text, [bounds[i] for i in kept], [labels[i] for i in kept], "neither") if labelled else None
 
 
-def load(folder):
+def written(where=""):
+    """Return the facts, the other messages and the changes of this folder, or of one inside it."""
     facts = [
-        parse(text, topic, cost, request=request, pretence="neither") for topic, cost, text, request in rows("facts-*")
+        parse(text, topic, cost, request=request, pretence="neither")
+        for topic, cost, text, request in rows(where + "facts-*")
     ]
     pretences = {"roleplay": "opens", "whatif": None}
-    others = [parse(text, pretence=pretences.get(sort, "neither")) for sort, text in rows("others-*")]
-    others += [several(text) for (text,) in rows("several.txt")] * 4
-    for pretence, text in rows("openers.txt"):
+    others = [parse(text, pretence=pretences.get(sort, "neither")) for sort, text in rows(where + "others-*")]
+    others += [several(text) for (text,) in rows(where + "several.txt")] * 4
+    for pretence, text in rows(where + "openers*"):
         others.append(opener := parse(text, pretence=pretence))
         opener.labels = [Label(False if pretence == "opens" else None) for _ in opener.labels]
         others += [opener] * 4  # so few would hardly be learnt
@@ -149,9 +151,15 @@ def load(folder):
             parse(later, topic, change=replaces or None, adds=not replaces),
             replaces,
         )
-        for topic, how, earlier, later in rows("changes-*")
+        for topic, how, earlier, later in rows(where + "changes-*")
         for replaces in [how == "replaces"]
     ]
+    facts = [message for message in facts if any(label.fact for label in message.labels)]
+    return facts, [message for message in others if message.bounds], changes
+
+
+def load(folder):
+    facts, others, changes = written()
     requests = [
         ([TOPICS.index(t) for t in topics.split() if t != "none"], text) for topics, text in rows("requests.txt")
     ]
@@ -161,8 +169,8 @@ def load(folder):
             if label.fact and not SAYS_CHANGED.search(sentence):  # or all that is not short and plain would be news
                 label.change = False
     return Examples(
-        [message for message in facts if any(label.fact for label in message.labels)],
-        [message for message in others if message.bounds],
+        facts,
+        others,
         [text for _, text in rows("others-framed.txt")],
         [text for (text,) in rows("introductions.txt")],
         changes,

@@ -7,6 +7,7 @@ FOLDER holds the public sets whose sentences examples/seen.txt labels. docs/reca
 
 import argparse
 import random
+from functools import partial
 
 import examples
 import numpy as np
@@ -16,10 +17,12 @@ from states import States
 from torch.nn import functional
 
 from backstory.briefing.facts import changes, needs, reading
-from backstory.briefing.facts.networks import READERS_BY_MEANING, VECTOR_SIZE
+from backstory.briefing.facts.networks import ENGLISH_READERS, MULTILINGUAL_READERS, VECTOR_SIZE
 from backstory.briefing.facts.table import Table
 from backstory.briefing.facts.topics import TOPICS
 from backstory.ledger.sources import Source
+from backstory.recall.embed.encoder import DEFAULT, Encoder
+from backstory.recall.embed.multilingual import Multilingual
 
 # A second fact of one of these topics usually replaces the first, whoever said the two.
 SINGLE = set(map(TOPICS.index, ("name", "age", "place", "job", "study", "partner", "phone", "computer", "vehicle")))
@@ -43,6 +46,23 @@ def fit_reader(data, states, by_meaning, left_out=frozenset()):
     )
 
 
+def fit_multilingual_reader(data, states):
+    """What the English examples teach carries over. The far fewer in other languages count three times."""
+    facts, others, changes = examples.written("languages/")
+    bare = [message for fact in facts if (message := examples.bare(fact)).bounds]
+    foreign = [*facts, *others, *(message for earlier, later, _ in changes for message in (earlier, later))]
+    english = [*data.facts, *data.others, *data.seen[::3], *(m for pair in data.changes for m in pair[:2])]
+
+    def epoch():
+        amid_talk = [examples.joined(rng.sample([fact, rng.choice(plain)], 2), rng) for fact in facts[::2]]
+        return 3 * foreign + bare + amid_talk + rng.sample(english, 2 * len(english) // 3)
+
+    plain = [message for message in others if message.pretence == "neither" and len(message.bounds) == 1]
+    return training.train(
+        training.Reader(by_meaning=True), epoch, partial(training.reader_loss, states=states), epochs=6, batch=48
+    )
+
+
 def statement_of(message, reader, states):
     with torch.no_grad():
         logits, tags = reader([message], states)
@@ -51,7 +71,7 @@ def statement_of(message, reader, states):
     if tags is not None:
         tags = tags.split([len(states[text]) for text in message.sentences])[main].sigmoid()
         sentence = sentence._replace(states=states[message.sentences[main]].float().numpy(), tags=tags.numpy())
-    return reading.statement(Source("", message.text, "user", 0), sentence)
+    return reading.statement(Source("", message.text, "user", 0), "en", sentence)
 
 
 def unseen_statements(data, states, by_meaning):
@@ -147,8 +167,8 @@ def fit_needs(data, readings, vectors):
 
 def fit_all(data, states):
     training.save("words", fit_reader(data, states, by_meaning=False))
-    for number in range(READERS_BY_MEANING):
-        training.save(f"meaning-{number}", fit_reader(data, states, by_meaning=True))
+    for name in ENGLISH_READERS:
+        training.save(name, fit_reader(data, states, by_meaning=True))
     fit_judges(data, states, [unseen_statements(data, states, by_meaning) for by_meaning in (False, True)])
 
 
@@ -168,7 +188,10 @@ def main():
     parser.add_argument("folder")
     random.seed(0)
     torch.manual_seed(0)
-    fit_all(examples.load(parser.parse_args().folder), States())
+    data, multilingual = examples.load(parser.parse_args().folder), States(Multilingual())
+    fit_all(data, States(Encoder(DEFAULT)))
+    for name in MULTILINGUAL_READERS:
+        training.save(name, fit_multilingual_reader(data, multilingual))
 
 
 if __name__ == "__main__":

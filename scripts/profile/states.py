@@ -1,13 +1,11 @@
-"""The encoder's token vectors for each sentence, made once."""
+"""An encoder's token vectors for each sentence, made once."""
 
 import torch
 
-from backstory.recall.embed.encoder import DEFAULT, Encoder
-
 
 class States(dict):
-    def __init__(self):
-        self.encoder, self._tags = Encoder(DEFAULT), {}
+    def __init__(self, encoder):
+        self.encoder, self._tags = encoder, {}
         self.encoder.load(download=True)
 
     def __missing__(self, sentence):

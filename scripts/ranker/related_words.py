@@ -15,7 +15,7 @@ import numpy as np
 
 from backstory.recall.embed.encoder import DEFAULT, Encoder
 from backstory.recall.text import related
-from backstory.recall.text.words import Words, term_id
+from backstory.recall.text.words import term_id, words_of
 
 NEIGHBOURS = 64
 FEWEST_CONVERSATIONS = 3
@@ -31,7 +31,7 @@ def count_words(path):
 
 
 def main(path):
-    words, encoder = Words("en"), Encoder(DEFAULT)
+    words, encoder = words_of("en"), Encoder(DEFAULT)
     encoder.load(download=True)
     counts, messages = count_words(path)
     forms = defaultdict(list)

@@ -6,12 +6,13 @@ from backstory.recall.rank.networks import Network
 
 
 def softmax_gradient(logits, labels, sizes):
-    """For lists of candidates: each wanted one should beat all the unwanted ones of its list."""
-    starts = sizes.cumsum() - sizes
-    odds = np.exp((logits - np.repeat(np.maximum.reduceat(logits, starts), sizes)).clip(-40))
-    rest = np.repeat(np.add.reduceat(odds * (labels == 0), starts), sizes)
-    pull = labels / (odds + rest)
-    return np.where(labels > 0, -pull * rest, odds * np.repeat(np.add.reduceat(pull, starts), sizes))
+    """For lists of candidates. Those with one label, from 1 up, should together beat all that have the label 0."""
+    starts, lists = sizes.cumsum() - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    odds = np.exp((logits - np.maximum.reduceat(logits, starts)[lists]).clip(-40))
+    groups = lists * (int(labels.max()) + 1) + labels.astype(int)
+    together, rest = np.bincount(groups, odds)[groups], np.add.reduceat(odds * (labels == 0), starts)[lists]
+    pull = (labels > 0) * odds / together / (together + rest) / np.maximum.reduceat(labels, starts)[lists]
+    return np.where(labels > 0, -pull * rest, odds * np.add.reduceat(pull, starts)[lists])
 
 
 def logistic_gradient(logits, labels, sizes):
@@ -19,8 +20,11 @@ def logistic_gradient(logits, labels, sizes):
     return np.abs(labels) * (1 / (1 + np.exp(-logits.clip(-30, 30))) - (labels > 0))
 
 
-def train(names, groups, gradient, *, units, members, steps, decay, noise=0.0, batch=48):
-    """Fit `members` networks to groups of (inputs, labels, weight), and return their average as one `Network`."""
+def train(names, groups, gradient, *, units, members, steps, decay, noise=0.0, batch=48, given=None):
+    """Fit `members` networks to groups of (inputs, labels, weight), and return their average as one `Network`.
+
+    `given` has each group's logits so far, which the network's are added to.
+    """
     rng = np.random.default_rng(0)
     rows = np.concatenate([inputs for inputs, _, _ in groups])
     mean, spread = rows.mean(0), rows.std(0).clip(0.15)
@@ -40,6 +44,7 @@ def train(names, groups, gradient, *, units, members, steps, decay, noise=0.0, b
         raw = (inputs @ first + biases).reshape(-1, members, width)
         hidden = raw[:, :, 1:].clip(0)
         logits = raw[:, :, 0] + np.einsum("nmu,mu->nm", hidden, second)
+        logits += np.concatenate([given[i] for i in picks])[:, None] if given else 0
         error = np.stack([gradient(member, labels, sizes) for member in logits.T], 1).astype(np.float32) / batch
         back = np.concatenate([error[:, :, None], error[:, :, None] * second * (hidden > 0)], 2).reshape(len(raw), -1)
         slopes = (inputs.T @ back + decay * first, back.sum(0), np.einsum("nm,nmu->mu", error, hidden) + decay * second)

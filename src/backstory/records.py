@@ -75,6 +75,7 @@ class Hit(Struct, frozen=True):
     conversation: str | None
     seq: int | None
     why: str
+    role: Literal["user", "assistant", "tool", "note"]
 
 
 class Recall(Struct, frozen=True):

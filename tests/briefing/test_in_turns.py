@@ -100,6 +100,18 @@ def test_a_new_day_is_told_once(wrapped, monkeypatch):
     assert (wrapped.prompt.count("Today is "), broken_prefixes(wrapped.turns)) == (2, 0)
 
 
+@pytest.mark.parametrize("scope", [{}, {"conversation": None}, {"user": "stranger"}], ids=str)
+@pytest.mark.parametrize(("hours", "told"), [(90 * 24, "90 days ago, on"), (9, "9 hours ago, on"), (2, None)])
+def test_a_pause_in_a_conversation_is_told_once(wrapped, monkeypatch, scope, hours, told):
+    app, history = wrapped.but(**scope), [user("My interview is tomorrow.")]
+    history += app.say(history)
+    later = time.time() + hours * 3600 + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    for text in ("Any advice?", "Go on."):
+        history += [user(text), *app.say([*history, user(text)])]
+    assert (app.prompt.count(f"The previous message was {told or ''}"), broken_prefixes(app.turns)) == (bool(told), 0)
+
+
 @pytest.mark.parametrize("summarize", [False, lambda previous, transcript: "They talked."], ids=["trim", "summary"])
 def test_after_a_cut_it_is_made_afresh_with_what_the_cut_took(wrapped, open_memory, fake, summarize):
     fake.context_tokens = 4000

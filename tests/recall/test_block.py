@@ -51,7 +51,7 @@ def test_a_fact_that_the_prompt_already_states_is_not_recalled(alex):
     chat = alex.user.conversation("now")
     chat.append([{"role": "user", "content": "My locker is number 12."}, {"role": "assistant", "content": "Fine."}])
     with chat.turn([{"role": "user", "content": "Which locker is mine?"}]) as turn:
-        assert turn.messages[-1]["content"] == "Which locker is mine?"
+        assert turn.recall.text == ""
         turn.finish("12")
 
 
@@ -91,7 +91,7 @@ def test_a_long_message_is_quoted_by_its_best_passage(alex, role, repeats):
 
 @pytest.mark.parametrize("budget", [1, 25, 40, 60, 100, 500])
 def test_the_block_keeps_to_its_budget_and_is_never_a_header_alone(person, budget):
-    alex, rng = person(embedder=None, recall_tokens=budget), random.Random(budget)
+    alex, rng = person(embedder=None, recall_tokens=budget, briefing_tokens=0), random.Random(budget)
     for days in range(12):
         words = rng.choices(["ledger", "and", "北京", "x9f3", "🙂", "\n", "notes"], k=rng.choice([5, 400]))
         alex.says(" ".join([*words, "my walrus", *words]), days_ago=days)

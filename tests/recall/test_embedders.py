@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 
 import httpx2
 import openai
@@ -11,8 +12,8 @@ import pytest
 from huggingface_hub import scan_cache_dir
 
 from backstory import InvalidInput, Memory
-from backstory.recall.embed.encoder import DEFAULT, Encoder
-from backstory.recall.embedders import OpenAIEmbedder
+from backstory.recall.embed.encoder import DEFAULT
+from backstory.recall.embedders import Encoder, OpenAIEmbedder
 
 TEXTS = ["The zorp is parked outside.", "A blick sleeps on the sofa.", "Taxes are due.", "It rained.", "Tea is ready."]
 
@@ -117,6 +118,37 @@ def test_a_folder_holds_an_onnx_model(person, tmp_path):
     alex = person(embedder=tmp_path)
     alex.says("The landlord wants another 200 a month from January.", *TEXTS)
     assert alex.search("Is my rent going up?")[0].why == "similar meaning"
+
+
+@pytest.mark.usefixtures("encoder")
+def test_an_encoder_says_how_it_pools(person, tmp_path):
+    person(tmp_path / "memory.db").says(*TEXTS)
+    poolings = [Encoder(DEFAULT, pooling=pooling) for pooling in ("mean", "first", "last")]
+    assert all(encoder.load(download=False) for encoder in poolings)
+    assert len({encoder.embed(["Tea is ready."])[0].tobytes() for encoder in poolings}) == 3
+    assert person(tmp_path / "memory.db", embedder=poolings[1]).memory.health().backlog == 2 * len(TEXTS)
+    with pytest.raises(InvalidInput, match="pooling"):
+        Encoder(DEFAULT, pooling="max")
+
+
+def test_an_embedder_gets_its_prefixes(person):
+    embedder = Concepts()
+    embedder.query_prefix, embedder.text_prefix = "query: ", "passage: "
+    alex = person(embedder=embedder)
+    alex.says(*TEXTS)
+    assert alex.found("my vehicle")[0] == TEXTS[0]
+    assert {"query: my vehicle", f"passage: {TEXTS[0]}"} <= set(embedder.seen)
+    assert all(text.startswith(("query: ", "passage: ")) for text in embedder.seen)
+
+
+@pytest.mark.parametrize("fault", ["hangs", "raises"])
+def test_a_local_encoder_that_hangs_or_raises_leaves_keywords(person, monkeypatch, fault):
+    alex, released = person(recall_timeout=3), threading.Event()
+    alex.says(*TEXTS)
+    monkeypatch.setattr(Encoder, "embed", lambda *_: released.wait() if fault == "hangs" else 1 / 0)
+    recalled = alex.recall("Where is my zorp?")
+    released.set()
+    assert (recalled.status, recalled.hits[0].text) == ("found", TEXTS[0])
 
 
 def test_what_cannot_be_an_embedder_is_refused(tmp_path):

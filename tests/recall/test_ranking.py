@@ -219,3 +219,25 @@ def test_an_index_built_step_by_step_ranks_like_one_loaded_cold(person, embedder
     for query in ("Who studies comets?", "old clocks yesterday", "Suggest a snack"):
         assert warm.search(query, limit=50) == cold.search(query, limit=50) != []
         assert warm.recall(query) == cold.recall(query)
+
+
+@pytest.mark.parametrize(
+    ("said", "asked"),
+    [
+        ("Pixel", "Pixle"),
+        ("Pixle", "Pixel"),
+        ("Kubernetes", "kubernets"),
+        ("Okonkwo", "Okonkow"),
+        ("Szymanski", "Symanski"),
+    ],
+)
+def test_a_typo_in_a_name_still_matches(alex, said, asked):
+    alex.says(f"I had trouble with {said} on Monday.", "I had trouble with the boiler.", "The train was late.")
+    assert said in alex.recall(f"What did I say about {asked}?").hits[0].text
+
+
+@pytest.mark.parametrize(("said", "asked"), [("Maria", "Marta"), ("horse", "house"), ("48213", "48231")])
+def test_another_name_word_or_number_is_no_typo(person, said, asked):
+    alex = person(embedder=None)
+    alex.says(f"It was {said}.")
+    assert [hit.why for hit in alex.search(asked) if "words: " in hit.why] == []

@@ -1,7 +1,6 @@
 """Mends what a search recalled. It adds the facts that a request needs by their kind, and any fact's newer version."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from backstory import tokens
 from backstory.briefing.compose import lacking, quote_of, quoted
@@ -10,10 +9,8 @@ from backstory.ledger import ids
 from backstory.ledger.rows import Passage
 from backstory.ledger.shelf import Shelf
 from backstory.recall import block
-from backstory.recall.values import Allowance, Match, Query, Shown
-
-if TYPE_CHECKING:
-    from backstory.recall.arrays import Floats
+from backstory.recall.service import Understood
+from backstory.recall.values import Allowance, Match, Shown
 
 _NEEDED = 0.02  # the chance, from which a fact is recalled by its kind
 _NEEDED_SHARE = 0.45  # of recall's tokens, at most
@@ -22,20 +19,20 @@ _SURE_AT = 4  # a chance is that of being the one fact that a request was writte
 
 
 def needed(
-    profile: Profile, query: Query, vector: "Floats | None", briefed: Sequence[Known], shown: Shown, room: int
+    profile: Profile, request: Understood, speaker: str | None, briefed: Sequence[Known], shown: Shown, room: int
 ) -> list[tuple[Known, float]]:
     """Return the facts that the request needs and the prompt lacks, likeliest first, with their scores."""
     known = profile.known
-    if len(known) <= len(briefed):
+    if len(known) <= len(briefed) or not (request.is_english or request.vector is not None):
         return []
     from backstory.briefing.facts import needs
 
-    chances = needs.chances(profile.table, query.text, vector).tolist()
+    chances = needs.chances(profile.table, request.text if request.is_english else "", request.vector).tolist()
     skipped, chosen, room = set(map(id, briefed)), [], int(room * _NEEDED_SHARE)
     likely = ((chance * known[i].statement.sureness ** 0.3, i) for i, chance in enumerate(chances) if chance >= _NEEDED)
     for chance, i in sorted(likely, reverse=True):
         said = known[i].statement
-        is_asker = query.speaker is None or said.speaker in (query.speaker, None)
+        is_asker = speaker is None or said.speaker in (speaker, None)
         fits = chance >= _NEEDED and said.tokens + _DATED_TOKENS <= room
         if fits and is_asker and id(known[i]) not in skipped and not said.pinned and lacking([known[i]], shown):
             chosen.append((known[i], min(chance * _SURE_AT, 1)))

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from backstory.briefing.facts import statement
@@ -12,6 +13,8 @@ from backstory.ledger import facts, standing
 from backstory.ledger.conversations.append import speaker_hash
 from backstory.ledger.shelf import Shelf
 from backstory.recall.embed.encoder import Encoder
+from backstory.recall.embed.model import Model
+from backstory.recall.embed.multilingual import Multilingual
 from backstory.recall.service import Recaller
 from backstory.runtime.forks import no_fork
 from backstory.runtime.jobs import Jobs
@@ -40,7 +43,7 @@ class Readers:
         self._profiles, self._recaller, self._events = profiles, recaller, events
         self._jobs = Jobs("profile", 4)
         self._runs: dict[str, _Run] = {}
-        self._rough: dict[str, Shelf] = {}  # read by words while the encoder was on its way
+        self._rough: dict[str, tuple[Shelf, Model]] = {}  # read without a model that was on its way
         self._lock = threading.Lock()
 
     def schedule(self, shelf: Shelf, *, thorough: bool = False) -> _Run:
@@ -71,7 +74,7 @@ class Readers:
             raise run.error
 
     def flush(self, timeout: float | None) -> bool:
-        for shelf in list(self._rough.values()):
+        for shelf, _ in list(self._rough.values()):
             self.schedule(shelf)
         for run in list(self._runs.values()):
             run.hurried.set()
@@ -109,39 +112,54 @@ class Readers:
         with no_fork:
             from backstory.briefing.facts import reading  # noqa: F401
 
-        encoder, bodies, pretending = self._encoder(shelf, run), dict[str, bytes](), {}
+        bodies, pretending, is_rough = dict[str, bytes](), {}, False
+
+        def encoder_for(text: str) -> tuple[str, Encoder | Multilingual | None]:
+            nonlocal is_rough
+            language, model = self._recaller.built_in(text)
+            if model and self._is_ready(shelf, run, model):
+                return language, model.built_in
+            is_rough = True
+            if model:
+                self._rough[shelf.name] = shelf, model
+            return language, None
+
         for item in batch.items:
             if self._jobs.stopping:
                 return False
-            read, pretending[item.name] = _read(item, encoder)
+            read, pretending[item.name] = _read(item, encoder_for)
             bodies |= read
-        if encoder is None and self._recaller.has_default_encoder:
-            self._rough[shelf.name] = shelf
         run.has_new_facts |= bool(bodies) or any(item.progress.again for item in batch.items)
-        return not facts.save(shelf, batch, bodies, pretending, rough=encoder is None)
+        return not facts.save(shelf, batch, bodies, pretending, rough=is_rough)
 
     def _queue_rough(self, shelf: Shelf, run: _Run) -> bool:
         """Once the encoder is there, have it read what was read without it, here or by another process."""
-        if not (run.is_thorough or shelf.name in self._rough) or self._encoder(shelf, run) is None:
+        _, awaited = self._rough.get(shelf.name, (shelf, None))
+        model = awaited or (self._recaller.first_model if run.is_thorough else None)
+        if not (model and model.built_in and self._is_ready(shelf, run, model)):
             return False
         run.is_thorough = True
         self._rough.pop(shelf.name, None)
         return facts.queue_rough(shelf)
 
-    def _encoder(self, shelf: Shelf, run: _Run) -> Encoder | None:
-        while self._recaller.is_loading_encoder() and time.monotonic() < run.encoder_by and not self._jobs.stopping:
-            self._recaller.default_encoder(shelf, _GLANCE)
-        return self._recaller.default_encoder(shelf, 0)
+    def _is_ready(self, shelf: Shelf, run: _Run, model: Model) -> bool:
+        """Wait for a model that is on this machine, but not for a download."""
+        self._recaller.fetch(shelf, model)
+        while not model.looked_locally.wait(_GLANCE) and time.monotonic() < run.encoder_by and not self._jobs.stopping:
+            pass
+        return model.ready
 
 
-def _read(item: facts.Unread, encoder: Encoder | None) -> tuple[dict[str, bytes], dict[str, float]]:
+def _read(
+    item: facts.Unread, encoder_for: Callable[[str], tuple[str, Encoder | Multilingual | None]]
+) -> tuple[dict[str, bytes], dict[str, float]]:
     """Return the statements of each source that has any, and who is in a role at the end. A role states no facts."""
     from backstory.briefing.facts.reading import read
 
     bodies, pretending = {}, dict(item.progress.pretending)
     for source in item.sources:
         speaker = speaker_hash(source.speaker or "")
-        statements, opens, closes = read(source, encoder)
+        statements, opens, closes = read(source, *encoder_for(source.text))
         in_role = source.at - pretending.pop(speaker, -math.inf) < _PRETENCE_SECONDS and not closes
         if in_role or opens:
             pretending[speaker] = source.at

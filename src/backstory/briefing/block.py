@@ -25,6 +25,7 @@ HEADINGS: dict[Section, str] = {"fact": FACTS, "request": REQUESTS, "earlier": E
 def render(matches: Sequence[Match], stamp: Stamp) -> str:
     """Return the block, or "" if it would be empty. The matches are in its order."""
     lines = [today(stamp.today)] if stamp.today else []
+    lines += [_pause(stamp)] if stamp.paused_on else []
     for section, heading in HEADINGS.items():
         facts = [_fact(match, stamp.zone) for match in matches if match.section == section]
         lines += [heading, *facts] if facts else []
@@ -55,6 +56,12 @@ def strip(text: str) -> str:
         return text
     _, closed, rest = text.partition(CLOSE)
     return rest.removeprefix("\n\n") if closed else text
+
+
+def _pause(stamp: Stamp) -> str:
+    days = (date.fromisoformat(stamp.today) - date.fromisoformat(stamp.paused_on)).days
+    ago = f"{days} days" if days > 1 else f"{stamp.paused_hours} hours"
+    return f"The previous message was {ago} ago, on {zones.spelled(date.fromisoformat(stamp.paused_on))}."
 
 
 def _fact(match: Match, zone: str) -> str:

@@ -18,6 +18,7 @@ from backstory.ledger import ids
 from backstory.ledger.facts import Stored
 from backstory.ledger.rows import Passage
 from backstory.recall.arrays import Array
+from backstory.recall.text.boilerplate import LEAST_MESSAGES
 
 MOST_FACTS = 1000  # quoted ones; the least important of any more are left to search
 
@@ -55,7 +56,7 @@ def build(stored: Stored) -> Profile:
     now = time.time()
     statements = [each for body in stored.facts.values() for each in statement.decode(body)]
     statements = sorted((each for each in statements if each.expires is None or each.expires > now), key=_order)
-    groups, dismissed = _split(_grouped(statements), stored.dismissed)
+    groups, dismissed = _split(_grouped(_without_boilerplate(statements)), stored.dismissed)
     groups, corrected = _corrected(groups)
     groups = _most_important(groups)
     table = Table([group.newest for group in groups])
@@ -79,6 +80,15 @@ def build(stored: Stored) -> Profile:
     ]
     expires = min((each.expires for each in statements if each.expires is not None), default=math.inf)
     return Profile(stored.version, stored.epoch, known, [p for group in dismissed for p in group.passages], expires)
+
+
+def _without_boilerplate(statements: list[Statement]) -> list[Statement]:
+    """What stands amid the same text in many messages was put there by an application, as a line of a FAQ is."""
+    messages = defaultdict(set)
+    for each in statements:
+        for setting in each.settings:
+            messages[setting].add(each.message)
+    return [each for each in statements if all(len(messages[setting]) < LEAST_MESSAGES for setting in each.settings)]
 
 
 def _order(each: Statement) -> tuple[float, int, int, bytes]:

@@ -31,7 +31,7 @@ def quotes(conversations: Sequence[Ends], room: int, quoting: Quoting) -> list[M
     """Return the quotes of as many conversations as fit in so many tokens, newest first."""
     chosen: list[Match] = []
     for number, ends in enumerate(conversations):
-        said = [s for record in ends.records if (s := sources.of_record(ends.log_key, ends.head.id, record))]
+        said = [s for r in ends.records if (s := sources.of_record(ends.log_key, ends.head.id, r)) and s.said]
         if number:
             tries, most = iter([_in_a_line(ends, said, quoting)]), float(room)
         else:
@@ -92,7 +92,7 @@ def _title(ends: Ends, dating: Sequence[Source]) -> list[Match]:
 
 def _both_ends(source: Source, characters: int, taken: Shown, section: Section = "recent") -> list[Match]:
     """A request says what it wants at its start or at its end, and an answer ends with what is left to do."""
-    text, at_start = source.text, characters * (1 if source.role == "assistant" else 2) // 3
+    text, at_start = source.said, characters * (1 if source.role == "assistant" else 2) // 3
     bounds = [(0, len(text))]
     if len(text) > characters * 1.2:
         space = _SPACE.search(text, cut := len(text) - characters + at_start, cut + 20)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from backstory import zones
 from backstory.briefing import amend, block, compose
 from backstory.briefing.background import Readers
@@ -17,13 +19,14 @@ from backstory.ledger.rows import NOT_SAID, Stamp
 from backstory.ledger.shelf import Shelf
 from backstory.ledger.standing import Standing
 from backstory.recall import block as recalled
-from backstory.recall.service import Recaller, Recollection
+from backstory.recall.service import Recaller, Recollection, Understood
 from backstory.recall.values import Allowance, Match, Query, Shown
 from backstory.records import Recall
 from backstory.runtime.workers import Workers
 
 # Shares of recall's deadline by which each stage must be over. The search has the rest.
 _READ_BY, _LOADED_BY = 0.5, 0.7
+_PAUSE_HOURS = 6  # from which the model is told how long it has been
 
 
 class Earlier(NamedTuple):
@@ -33,6 +36,7 @@ class Earlier(NamedTuple):
     today: str = ""  # the last date that it gave
     tokens: int = 0
     cut_at: int = 0  # the seq up to which the conversation's own messages are out of the prompt
+    last_said: float = 0  # when the conversation's last message was said, if it has one
 
 
 class Briefing(NamedTuple):
@@ -83,6 +87,9 @@ class Briefer:
         except Exception as error:
             self._events.degraded("briefing", error, shelf.user)
             return Briefing((), Stamp(occasion.zone), "failed")
+        if earlier.last_said and (hours := int(now - earlier.last_said) // 3600) >= _PAUSE_HOURS:
+            paused_on = zones.local(earlier.last_said, occasion.zone).date().isoformat()
+            stamp = replace(stamp, today=today, paused_on=paused_on, paused_hours=hours)
         return Briefing(matches, stamp, "found" if matches or stamp.today else "nothing", profile)
 
     def profile_in_time(
@@ -118,7 +125,8 @@ class Briefer:
             return searched
         try:
             briefed = compose.leading(profile, query.speaker, share)
-            facts = amend.needed(profile, query, searched.vector, briefed, shown, allowance.tokens)
+            request = searched.understood or Understood(query.text, is_english=True, vector=None)
+            facts = amend.needed(profile, request, query.speaker, briefed, shown, allowance.tokens)
             matches = amend.amended(shelf, profile, searched.matches, facts, shown, allowance, query.zone)
         except Exception as error:
             self._events.degraded("briefing", error, shelf.user)

@@ -131,10 +131,11 @@ def show(
 
 def _highlighted(text: str, query: str, language: str) -> Iterator[str]:
     """Yield the text in pieces, with the words that share a search term with the query in colour."""
+    from backstory.recall.text.detection import language_of
     from backstory.recall.text.language import primary
-    from backstory.recall.text.words import Words
+    from backstory.recall.text.words import words_of
 
-    words = Words(primary(language))
+    words = words_of(language_of(text, primary(language)))
     wanted = words.ids(query)
     for piece in _WORD.split(text):
         yield styled(piece, fg="yellow", bold=True) if wanted & words.ids(piece) else inert(piece)

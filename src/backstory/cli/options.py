@@ -34,7 +34,10 @@ Namespace = Annotated[
     typer.Option("--namespace", envvar="BACKSTORY_NAMESPACE", metavar="NAME", help="A tenant or an application."),
 ]
 Language = Annotated[
-    str, typer.Option("--language", envvar="BACKSTORY_LANGUAGE", metavar="CODE", help="For stemming and stop words.")
+    str,
+    typer.Option(
+        "--language", envvar="BACKSTORY_LANGUAGE", metavar="CODE", help="Assumed of text that is too short to tell."
+    ),
 ]
 Embedder = Annotated[
     str,

@@ -46,7 +46,7 @@ def serve(
     recall_tokens: Annotated[int, typer.Option(metavar="N", help="The most that is recalled into a turn.")] = 500,
     briefing_tokens: BriefingTokens = 700,
     timezone: Timezone = None,
-    language: Annotated[str, typer.Option(metavar="CODE", help="For stemming, stop words and greetings.")] = "en",
+    language: Annotated[str, typer.Option(metavar="CODE", help="Assumed of text that is too short to tell.")] = "en",
     embedder: Annotated[str, typer.Option(metavar="MODEL|off", help="An ONNX model; off uses keywords.")] = "default",
     keyless: Annotated[bool, typer.Option("--keyless", help="Ignore the store's keys. Loopback only.")] = False,
     grace: Annotated[int, typer.Option(min=0, metavar="SECONDS", help="How long shutdown waits for streams.")] = 120,

@@ -14,11 +14,12 @@ from backstory.records import Health
 def report(engine: Engine, shelves: Sequence[Shelf]) -> Health:
     faults.clear(engine.store, [])  # a write, which a store that can only be read refuses
     analyzer = engine.analyzer
+    model = analyzer.models.first if analyzer else None
     return Health(
         store=str(engine.store),
         users=len(shelves),
-        encoder=analyzer.model.name if analyzer else None,
-        encoder_ready=analyzer is not None and _loads(analyzer.model, download=False),
+        encoder=model.name if model else None,
+        encoder_ready=analyzer is not None and (model is None or _loads(model, download=False)),
         backlog=sum(backlog.count(shelf, analyzer) for shelf in shelves) if analyzer else 0,
         last_fault=faults.last(engine.store),
     )
@@ -27,12 +28,10 @@ def report(engine: Engine, shelves: Sequence[Shelf]) -> Health:
 def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float], object] | None) -> int:
     if (analyzer := engine.analyzer) is None:
         return 0
-    if not _loads(analyzer.model, download=True):
-        raise BackstoryError(
-            "The encoder could not be downloaded or loaded, so no vectors were made. Search works by keywords."
-        )
+    if analyzer.models.first:
+        _fetch(analyzer.models.first)
     done, total = 0, sum(backlog.count(shelf, analyzer) for shelf in shelves)
-    for made in (made for shelf in shelves for made in backlog.work_off(shelf, analyzer)):
+    for made in (made for shelf in shelves for made in backlog.work_off(shelf, analyzer, _fetch)):
         done += made
         if progress:
             progress(done / max(total, done, 1))
@@ -41,6 +40,14 @@ def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float]
             briefer.profile(shelf)
     faults.clear(engine.store, ["encoder", "indexing"] if done >= total else [])
     return done
+
+
+def _fetch(model: Model) -> None:
+    if not _loads(model, download=True):
+        raise BackstoryError(
+            f"The encoder could not be downloaded or loaded ({model.name}), so vectors are missing. "
+            "Search works by keywords."
+        )
 
 
 def _loads(model: Model, download: bool) -> bool:

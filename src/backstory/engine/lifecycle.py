@@ -19,8 +19,8 @@ from backstory.ledger.conversations.threads import Threads
 from backstory.ledger.migrations import Migrated
 from backstory.ledger.namespace import Namespace
 from backstory.ledger.shelf import Shelf, Written
-from backstory.recall.embed.model import Model
-from backstory.recall.index.analysis import Analyzer
+from backstory.recall.embed.model import Models
+from backstory.recall.index.analyzer import Analyzer
 from backstory.recall.service import Recaller
 from backstory.records import Erased
 from backstory.runtime.workers import Workers
@@ -49,7 +49,7 @@ class Engine:
         """Make everything that holds a thread or a lock, none of which survives a fork."""
         settings, events = self.settings, self.events
         recalls = settings.recall and self.remembers
-        self.analyzer = Analyzer(settings.language, Model(settings.embedder)) if recalls else None
+        self.analyzer = Analyzer(settings.language, Models(settings.embedder)) if recalls else None
         self.recaller = Recaller(self.analyzer, settings.recall_timeout, events) if self.analyzer else None
         self.briefer = Briefer(self.recaller, settings.recall_timeout, events) if self.recaller else None
         self.workers = Workers("async", 16)  # where async callers' blocking work runs
@@ -73,7 +73,7 @@ class Engine:
         return Namespace(self.store, self._watch)
 
     def awaits_encoder(self) -> bool:
-        return self.analyzer is not None and not self.analyzer.model.ready
+        return self.analyzer is not None and any(model.wanted and not model.ready for model in self.analyzer.models.all)
 
     def after_erasing(self, erasures: Iterable[tuple[Shelf, Erased]]) -> Erased:
         """Add up the erasures, and clear what they removed out of this process and the store's files."""

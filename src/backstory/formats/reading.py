@@ -3,6 +3,7 @@
 import hashlib
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from backstory import tokens
@@ -12,6 +13,7 @@ Role = Literal["user", "assistant", "tool", "system"]
 MARK_LENGTH = 12
 IMAGE_TOKENS = 1200
 FRAME_TOKENS = 5
+_MOST_ARGUMENTS, _ARGUMENT_EDGE = 30, 500  # stored quotes count on these
 
 
 def fingerprint(*parts: str, length: int) -> str:
@@ -42,6 +44,20 @@ class Call(Struct, frozen=True):
     name: str
     arguments: str
     plain: bool = True  # an ordinary function call, which an ordinary text result answers
+
+    def described(self) -> str:
+        """Return the call as a line of text. Of a long value, such as a file's contents, it has the two ends."""
+        try:
+            given = msgspec.json.decode(self.arguments)
+        except (msgspec.DecodeError, RecursionError, UnicodeError):  # a custom tool takes any text
+            given = self.arguments
+        named = [f"{key}={_ends(value)}" for key, value in given.items()] if isinstance(given, dict) else [_ends(given)]
+        return f"{self.name}({', '.join(named[:_MOST_ARGUMENTS])})"
+
+
+def _ends(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= 2 * _ARGUMENT_EDGE else f"{text[:_ARGUMENT_EDGE]} … {text[-_ARGUMENT_EDGE:]}"
 
 
 class Result(Struct, frozen=True):

@@ -34,7 +34,7 @@ class _Search(Struct, forbid_unknown_fields=True):
         kinds = ["note" if hit.conversation is None else "message" for hit in hits]
         return {
             "results": [
-                {"id": hit.id, "kind": kind, "date": _date(user, hit.at), "text": hit.text}
+                {"id": hit.id, "kind": kind, "role": hit.role, "date": _date(user, hit.at), "text": hit.text}
                 | ({"speaker": hit.speaker} if hit.speaker else {})
                 for hit, kind in zip(hits, kinds, strict=True)
             ]

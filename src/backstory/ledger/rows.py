@@ -48,6 +48,8 @@ class Stamp(Struct, frozen=True, omit_defaults=True):
     today: str = ""  # the date that its briefing gives, if it gives one
     opens: bool = False  # it has a whole briefing, and not only what changed since one
     apart: bool = False  # it goes in a message of its own
+    paused_on: str = ""  # the date of the message before, if that was long ago
+    paused_hours: int = 0
 
 
 class RiderRow(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Entries and notes as plain text, which is what gets searched and quoted."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,6 +17,8 @@ from backstory.records import Digest
 from backstory.stores.protocol import Row
 
 _DISMISSIBLE = ("fact", "earlier", "request", "recent")
+# Their arguments repeat a note or a question, which would then outlive its erasure in search.
+_OWN_TOOL = re.compile(r"search|.*(?:remember|backstory|memory).*", re.IGNORECASE)
 
 
 class Source(Struct, frozen=True):
@@ -32,15 +35,22 @@ class Source(Struct, frozen=True):
     pinned: bool = False
     expires: float | None = None
     corrects: tuple[Passage, ...] = ()
+    calls_at: int | None = None  # where an assistant's words end, and its calls to tools are spelled out
+
+    @property
+    def said(self) -> str:
+        return self.text[: self.calls_at]
 
 
 def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
     reading = record.read()
-    text = reading.described()
+    said = reading.described()
+    calls = [call.described() for call in reading.calls if not _OWN_TOOL.fullmatch(call.name)]
+    text = "\n".join(filter(None, [said, *calls])) if calls else said
     if reading.role == "system" or not text.strip():
         return None
-    entry_id = ids.entry_id(log_key, record.seq)
-    return Source(entry_id, text, reading.role, record.at, record.speaker, conversation, record.seq)
+    entry_id, calls_at = ids.entry_id(log_key, record.seq), len(said) if calls else None
+    return Source(entry_id, text, reading.role, record.at, record.speaker, conversation, record.seq, calls_at=calls_at)
 
 
 def of_note(note: NoteRow) -> Source:

@@ -32,6 +32,14 @@ def firsts(values: Array) -> Array:
     return first
 
 
+def better_in_group(groups: Array, values: Array) -> Ints:
+    """Return for each value how many of its group come before it, when the largest is first."""
+    order = np.lexsort((-values, groups))
+    before = np.empty(len(order), np.intp)
+    before[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return before
+
+
 def near_top(values: Array, count: int) -> Ints:
     """Return the positions of the `count` largest positive values, and of any that tie with the last."""
     # The top of a sample bounds the top of the whole from below, which spares sorting most of a large array.

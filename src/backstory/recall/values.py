@@ -9,7 +9,11 @@ from msgspec.structs import replace
 from backstory.ledger.rows import NOT_SAID, Passage, Quote, Section
 from backstory.ledger.shelf import Shelf
 from backstory.ledger.sources import Source
+from backstory.recall.text.credentials import masked
+from backstory.recall.text.framing import frame
+from backstory.runtime.cached import cached_property
 
+_CUT = "…"
 _MOSTLY = 0.8
 _LEAST_PIECE = 12  # characters
 
@@ -26,9 +30,10 @@ class Query(Struct, frozen=True, kw_only=True):
     exclude: Set[str] = frozenset()  # ids that are in the prompt already
     speaker: str | None = None  # who is asking, in a group
     zone: str = "UTC"  # whose days its dates mean
+    log_key: str = ""  # of the conversation that it is asked in, which is not "last time"
 
 
-class Match(Struct, frozen=True):
+class Match(Struct, frozen=True, dict=True):
     """The passage `source.text[start:end]`, how likely it is to be wanted, and why."""
 
     source: Source
@@ -42,6 +47,17 @@ class Match(Struct, frozen=True):
     @classmethod
     def of(cls, quote: Quote, source: Source) -> "Match":
         return cls(source, quote.start, quote.end, quote.score, "", quote.shelf, quote.section)
+
+    @cached_property
+    def words(self) -> str:
+        """The quoted words, with the line of their message that says whose they are."""
+        text, own = self.source.text, (self.start, self.end)
+        is_part = self.end - self.start < len(text) and self.source.role == "user" and self.section == "recalled"
+        first, last = sorted([own, (frame(text, *own) if is_part else None) or own])
+        apart = text[first[1] : last[0]].strip()
+        stretches = [first, last] if apart else [(first[0], max(first[1], last[1]))]
+        quoted = f" {_CUT} ".join(masked(text, *stretch).strip() for stretch in stretches)
+        return _CUT * bool(text[: first[0]].strip()) + quoted + _CUT * bool(text[stretches[-1][1] :].strip())
 
     def quote(self) -> Quote:
         return Quote(self.source.id, self.start, self.end, round(self.score, 2), self.shelf, self.section)

@@ -137,9 +137,10 @@ def _sources(sources: list[lines.Source]) -> list[lines.Source]:
 
 
 def _stamp(stamp: Stamp | None) -> Stamp | None:
-    """A stamp's date goes into prompts, so it must be nothing else."""
-    if stamp and stamp.today:
+    """A stamp's dates go into prompts, so they must be nothing else."""
+    if stamp and (stamp.today or stamp.paused_on):
         shaped(stamp.today, date)
+        shaped(stamp.paused_on or stamp.today, date)
     if stamp and stamp.zone:
         zones.check(stamp.zone)
     return stamp

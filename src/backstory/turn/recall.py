@@ -73,12 +73,13 @@ def unfitted(
     entry_ids: Iterable[str] = (),
     riders: Sequence[Rider] = (),
     previous: str = "",
+    last_said: float = 0,
 ) -> Surroundings:
     """Return the surroundings in a prompt that Backstory does not fit to the window, from its entries and riders."""
     shown = Shown.of(entry_ids, (match for rider in riders for match in rider.matches))
     dated = [rider.stamp for rider in riders if rider.stamp.today]
     spent = sum(match.end - match.start for rider in riders for match in rider.briefed) // tokens.CHARACTERS
-    earlier = Earlier(any(stamp.opens for stamp in dated), dated[-1].today if dated else "", spent)
+    earlier = Earlier(any(stamp.opens for stamp in dated), dated[-1].today if dated else "", spent, 0, last_said)
     allowance = Allowance(recall_share(scope.context_tokens, services.recall_tokens))
     share = briefing_share(scope.context_tokens, services.briefing_tokens)
     return Surroundings(shelves, standing, standing.pinned, log_key, shown, previous, earlier, allowance, share, share)
@@ -89,7 +90,9 @@ def attach(services: Services, scope: Scope, lines: list[Line], position: int | 
     began, now = time.monotonic(), time.time()
     text = "" if position is None else lines[position].reading.content.text
     briefing = brief(services, scope, around, text, now, began)
-    query = Query(text=text, now=now, previous=around.previous, speaker=scope.speaker, zone=scope.zone)
+    query = Query(
+        text=text, now=now, previous=around.previous, speaker=scope.speaker, zone=scope.zone, log_key=around.log_key
+    )
     attached = Attached(lines, position, briefing, search(services, query, around, briefing, began))
     if services.events.listener:
         _announce(services, scope, attached)

@@ -17,7 +17,7 @@ from backstory.recall.arrays import Array, Floats, Ints
 
 _PLAIN, _LIKELY, _POSSIBLE = 0.5, 0.3, 0.2  # chances
 _HEALTH_NEEDS_MORE = 0.3  # hiding an allergy by mistake costs more than showing a stale one
-_MOST_DOUBTS = 3
+_MOST_DOUBTS = 2
 _RELATED_TOPICS, _NEAR = 0.04, 0.4  # either makes a pair worth judging
 _LIKE_TOPICS, _ALIKE = 0.55, 0.3  # and either of these makes it worth a label
 _SAME_TOPIC, _ONE_TOPIC, _SAYS_CHANGED, _NEARLY_SURE = 0.6, 0.85, 0.6, 0.8
@@ -46,7 +46,7 @@ def links(table: Table, cosines: Floats, sureness: Array) -> Links:
     likeliest = np.zeros(len(statements))
     np.maximum.at(likeliest, later, chance)
     by_earlier: dict[int, list[tuple[float, int]]] = defaultdict(list)
-    for pair in np.flatnonzero(chance * sureness[later].clip(max=1) ** 0.3 >= _POSSIBLE).tolist():
+    for pair in np.flatnonzero(chance * sureness[later].clip(max=1) ** 0.7 >= _POSSIBLE).tolist():
         by_earlier[int(earlier[pair])].append((float(chance[pair]), int(later[pair])))
     for old in sorted(by_earlier, reverse=True):
         ranked = sorted(by_earlier[old], reverse=True)
@@ -61,8 +61,9 @@ def links(table: Table, cosines: Floats, sureness: Array) -> Links:
         if plain and not ids.is_note_id(statements[old].passage.id):  # only the user retires a note
             linked.successors[old] = linked.successors.get(plain[0], plain[0])
             continue
+        surest = sorted(ranked, key=lambda pair: -pair[0] * min(sureness[pair[1]], 1))
         linked.doubts.extend(
-            (old, linked.successors.get(new, new)) for _, new in (likely[:1] + ranked)[: _MOST_DOUBTS + bool(likely)]
+            (old, linked.successors.get(new, new)) for _, new in (likely[:1] + surest)[: _MOST_DOUBTS + bool(likely)]
         )
         if likely:
             linked.doubted.add(old)

@@ -19,7 +19,7 @@ def inputs(topic_logits: Array, wanted: Array, table: Table, vector: Floats) -> 
 
 
 def chances(table: Table, request: str, vector: Floats | None) -> Floats:
-    """`vector` is the request's, from the default encoder."""
+    """`request` is empty unless it is in English. `vector` is from a built-in encoder."""
     topics, needs = network("topics"), network("needs")
     vector = np.zeros(VECTOR_SIZE, np.float32) if vector is None else vector
     hidden = topics.hidden("hidden", topics.bags([request[-_READ_CHARACTERS:]]), VECTOR_SCALE * vector[None])

@@ -13,7 +13,7 @@ from backstory.runtime.forks import no_fork
 
 FOLDER = Path(__file__).with_name("weights")
 OUTPUTS = ("fact", "foreign", "cost", "change", "adds", "opens", "closes")  # of a reader; then the topics
-READERS_BY_MEANING = 3
+ENGLISH_READERS, MULTILINGUAL_READERS = ("meaning-0", "meaning-1", "meaning-2"), ("multilingual-0", "multilingual-1")
 VECTOR_SIZE = 384
 _CAUTION = 0.5  # readers disagree about sentences unlike any that they were fitted on, and few of those are facts
 
@@ -54,9 +54,9 @@ def judge_by_words(sentences: Sequence[str], layout: Array) -> Judged:
     return Judged(_in_context(reader, reader.bags(sentences), layout), [])
 
 
-def judge_by_meaning(states: Sequence[Floats], layout: Array) -> Judged:
+def judge_by_meaning(readers: Sequence[str], states: Sequence[Floats], layout: Array) -> Judged:
     logits, tags = [], []
-    for reader in (network(f"meaning-{number}") for number in range(READERS_BY_MEANING)):
+    for reader in map(network, readers):
         summed, tagged = zip(*(_sum_up(reader, tokens) for tokens in states), strict=True)
         logits.append(_in_context(reader, np.array(summed), layout))
         tags.append(tagged)

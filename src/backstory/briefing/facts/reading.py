@@ -16,9 +16,11 @@ from backstory.ledger.rows import Passage
 from backstory.ledger.sources import Source
 from backstory.recall.arrays import Floats
 from backstory.recall.embed.encoder import Encoder
+from backstory.recall.embed.multilingual import Multilingual, in_default_space
 from backstory.recall.text.credentials import masked
 from backstory.recall.text.language import mostly_latin
-from backstory.recall.text.words import Words, term_id
+from backstory.recall.text.words import term_id, words_of
+from backstory.recall.text.words import tokens as words
 
 FACT, FOREIGN, COST, CHANGE, ADDS, OPENS, CLOSES = range(len(OUTPUTS))
 
@@ -30,6 +32,7 @@ _CLEAR_KIND = 0.65  # a sentence that is of no kind in particular is less likely
 _PRETENDS, _STOPS_PRETENDING = 0.8, 0.3
 _TRIMMED_OVER, _NEEDED_TAG = 60, 0.15  # characters; and how much a clause must help to state the fact, to be quoted
 _LEAST_WORDS = 3
+_SETTING = 60  # characters
 _NOTE_CHARACTERS = 400  # by which a note's topic is told
 _CLAUSE_END = re.compile(r"[,;:]\s+|\s+[-–—]+\s+|—")
 _FIRST_PERSON = re.compile(r"(?i)\b(?:i|im|ive|me|my|we|us|our)\b")
@@ -44,7 +47,6 @@ SAYS_CHANGED = re.compile(
 )
 _SAYS_ALSO = re.compile(r"(?i)\b(?:also|too\W*$|as well|another|second|third|both|still|on the side|on top of)\b")
 _CUE = 0.6  # how much such a word says by itself
-_WORDS = Words("en")
 _SAME_KIND = np.array([[KIND_OF[one] == KIND_OF[other] for other in TOPICS] for one in TOPICS])
 
 
@@ -62,12 +64,14 @@ class Sentence(NamedTuple):
     tags: Floats | None = None
 
 
-def read(source: Source, encoder: Encoder | None) -> Read:
+def read(source: Source, language: str, encoder: Encoder | Multilingual | None) -> Read:
+    """Only English can be read without an encoder."""
     text = source.text
     if source.role == "note":
         [whole] = _judge(text, [(0, min(len(text), _NOTE_CHARACTERS))], encoder, always=True)
-        return Read([statement(source, whole._replace(end=len(text)))])
-    if not (bounds := [(start, end) for start, end in sentences.bounds(text) if mostly_latin(text[start:end])]):
+        return Read([statement(source, language, whole._replace(end=len(text)))])
+    bounds = [each for each in sentences.bounds(text) if language != "en" or mostly_latin(text[slice(*each)])]
+    if not (bounds and (language == "en" or encoder)):
         return Read([])
     judged = _judge(text, bounds, encoder)
     chances = sigmoid(np.array([sentence.logits[: len(OUTPUTS)] for sentence in judged]))
@@ -76,7 +80,7 @@ def read(source: Source, encoder: Encoder | None) -> Read:
     quotable = (_without_bullet(text, sentence) for sentence in trimmed)
     return Read(
         [
-            statement(source, each)
+            statement(source, language, each)
             for each in quotable
             if masked(text, each.start, each.end) == text[each.start : each.end]
         ],
@@ -85,11 +89,13 @@ def read(source: Source, encoder: Encoder | None) -> Read:
     )
 
 
-def statement(source: Source, sentence: Sentence) -> Statement:
+def statement(source: Source, language: str, sentence: Sentence) -> Statement:
     text, chances = source.text[sentence.start : sentence.end], sigmoid(sentence.logits[: len(OUTPUTS)])
     odds = np.exp(sentence.logits[len(OUTPUTS) :] - sentence.logits[len(OUTPUTS) :].max())
     of_kind = (_SAME_KIND * (of_topic := odds / odds.sum())).sum(1)
-    terms = _WORDS.ids(text) | ({term_id("not")} if _NEGATION.search(text) else set())
+    # Statements with the same terms are one fact. Outside English, the word that denies may be any stop word.
+    denial = {term_id("not")} if _NEGATION.search(text) else set()
+    terms = words_of(language).ids(text) | (denial if language == "en" else {term_id(" ".join(words(text.lower())))})
     return Statement(
         passage=Passage(source.id, sentence.start, sentence.end),
         at=source.at,
@@ -102,11 +108,19 @@ def statement(source: Source, sentence: Sentence) -> Statement:
         topic=int((of_topic + of_kind).argmax()),
         topics=(of_topic * 255).round().astype(np.uint8).tobytes(),
         terms=np.array(sorted(terms), "<u4").tobytes(),
-        vector=_vector(sentence),
+        vector=_vector(sentence, language),
         expires=source.expires,
         pinned=source.pinned,
         corrects=source.corrects,
+        message=term_id(source.text),
+        settings=_settings(source.text, sentence),
     )
+
+
+def _settings(text: str, sentence: Sentence) -> tuple[int, ...]:
+    stretches = (sentence.start - _SETTING, sentence.end), (sentence.start, sentence.end + _SETTING)
+    first = sentences.after_header(text)
+    return tuple(term_id(text[start:end]) for start, end in stretches if start >= first and end <= len(text))
 
 
 def _with_cue(chance: float, cue: re.Pattern[str], text: str) -> float:
@@ -114,10 +128,12 @@ def _with_cue(chance: float, cue: re.Pattern[str], text: str) -> float:
 
 
 def _judge(
-    text: str, bounds: Sequence[tuple[int, int]], encoder: Encoder | None, always: bool = False
+    text: str, bounds: Sequence[tuple[int, int]], encoder: Encoder | Multilingual | None, always: bool = False
 ) -> list[Sentence]:
     """Judge every sentence by its words. With an encoder, judge the likely ones again, with their frames."""
     texts, layout = [text[start:end] for start, end in bounds], np.array(list(wording.layouts(text, bounds)))
+    if isinstance(encoder, Multilingual):
+        return _judge_by_meaning_alone(texts, bounds, layout, encoder)
     by_words = networks.judge_by_words(texts, layout).logits
     judged = [Sentence(start, end, logits) for (start, end), logits in zip(bounds, by_words, strict=True)]
     promise = by_words[:, [FACT, OPENS, CLOSES]].max(1)
@@ -126,16 +142,27 @@ def _judge(
         return judged
     chosen = sorted({0, 1, len(bounds) - 1, *likely, *(i - 1 for i in likely)} & set(range(len(bounds))))
     states = [encoder.token_states(texts[i]) for i in chosen]
-    by_meaning = networks.judge_by_meaning(states, layout[chosen])
+    by_meaning = networks.judge_by_meaning(networks.ENGLISH_READERS, states, layout[chosen])
     for i, logits, each, tags in zip(chosen, by_meaning.logits, states, by_meaning.tags, strict=True):
         judged[i] = Sentence(*bounds[i], logits + _SHARE_OF_WORDS * (by_words[i] - logits), each, tags)
     return judged
 
 
-def _trimmed(text: str, sentence: Sentence, encoder: Encoder | None) -> Sentence:
+def _judge_by_meaning_alone(
+    texts: Sequence[str], bounds: Sequence[tuple[int, int]], layout: Floats, encoder: Multilingual
+) -> list[Sentence]:
+    """With no words to pick the likely sentences by, those at the ends of a long message are judged."""
+    kept = [i for i in range(len(bounds)) if min(i, len(bounds) - 1 - i) < _MOST_ENCODED // 4]
+    states = [encoder.token_states(texts[i]) for i in kept]
+    judged = networks.judge_by_meaning(networks.MULTILINGUAL_READERS, states, layout[kept])
+    rows = zip(kept, judged.logits, states, judged.tags, strict=True)
+    return [Sentence(*bounds[i], logits, each, tags) for i, logits, each, tags in rows]
+
+
+def _trimmed(text: str, sentence: Sentence, encoder: Encoder | Multilingual | None) -> Sentence:
     """Leave out the clauses at either end of a long sentence that are about something else."""
     start, end, tags = sentence.start, sentence.end, sentence.tags
-    if encoder is None or tags is None or end - start <= _TRIMMED_OVER:
+    if not isinstance(encoder, Encoder) or tags is None or end - start <= _TRIMMED_OVER:
         return sentence
     breaks = list(_CLAUSE_END.finditer(text, start, end))
     starts, ends = [start, *(each.end() for each in breaks)], [*(each.start() for each in breaks), end]
@@ -155,9 +182,10 @@ def _without_bullet(text: str, sentence: Sentence) -> Sentence:
     return sentence._replace(start=bullet.end()) if bullet else sentence
 
 
-def _vector(sentence: Sentence) -> bytes:
+def _vector(sentence: Sentence, language: str) -> bytes:
     """The sentence's vector with the stress on its fact, so that a fact in passing is near what needs it."""
     if sentence.states is None or sentence.tags is None:
         return b""
     vector = np.einsum("t,td->d", sentence.tags + 0.05, sentence.states[:, :VECTOR_SIZE])
+    vector = vector if language == "en" else in_default_space(vector)
     return bytes((vector / np.abs(vector).max() * 127).round().astype(np.int8).tobytes())

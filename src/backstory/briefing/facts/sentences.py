@@ -7,17 +7,26 @@ _LONGEST = 400
 _ABBREVIATIONS = ("Mr", "Mrs", "Ms", "Dr", "St", "Prof", "vs", "e.g", "i.e", "approx")
 _NO_ABBREVIATION = "".join(rf"(?<!\b{re.escape(word)})" for word in _ABBREVIATIONS)
 _BREAK = re.compile(
-    rf"""(?:(?<![.!?])(?:{_NO_ABBREVIATION}(?<!^\d)(?<!\b[A-HJ-Z])\.|[!?])[.!?]*+["'”’)\]*]*+(?=\s)|[。！？]++|$)""",
+    rf"""(?:(?<![.!?])(?:{_NO_ABBREVIATION}(?<!^\d)(?<!\b[A-HJ-Z])\.|[!?])[.!?]*+["'”’)\]*]*+(?=\s)|[。！？।؟]++|$)""",
     re.MULTILINE,
+)
+# What a gateway puts before a message: labelled JSON, and a time in brackets.
+_HEADER = re.compile(
+    r"""(?:(?:.{1,80}:\n)?(?:```json\s*\{[^`]*+```|\{".*\})\s*|\[[^\]\n]{0,40}\d:\d\d[^\]\n]{0,40}\]\s*)*"""
 )
 _WORDED = re.compile(r"[^\W\d_]")
 
 
 def bounds(text: str) -> list[tuple[int, int]]:
     """Return the start and end of each sentence that has a letter in it."""
+    start = after_header(text)
     if len(text) <= 2 * _ENDS:
-        return _within(text, 0, len(text))
-    return _within(text, 0, _ENDS)[:-1] + _within(text, len(text) - _ENDS, len(text))[1:]
+        return _within(text, start, len(text))
+    return _within(text, start, _ENDS)[:-1] + _within(text, len(text) - _ENDS, len(text))[1:]
+
+
+def after_header(text: str) -> int:
+    return header.end() if (header := _HEADER.match(text, 0, _ENDS)) else 0
 
 
 def _within(text: str, start: int, stop: int) -> list[tuple[int, int]]:

@@ -22,6 +22,8 @@ class Statement(Struct, frozen=True, array_like=True, gc=False):
     expires: float | None = None
     pinned: bool = False
     corrects: tuple[Passage, ...] = ()
+    message: int = 0  # a hash of its source's text
+    settings: tuple[int, ...] = ()  # hashes of it with the text just before it, and with that just after
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from zlib import crc32
 
+from backstory.briefing.facts.sentences import after_header
+
 BUCKETS = 2**15
 LAYOUT_SIZE = 13
 
@@ -26,7 +28,8 @@ def hashed_words(sentence: str) -> list[int]:
 
 def layouts(text: str, bounds: Sequence[tuple[int, int]]) -> Iterator[list[float]]:
     """Yield what tells a pasted or quoted sentence from the writer's own: breaks, colons, quotes and fences."""
-    previous_start = previous_end = quotes = fences = 0
+    previous_start = previous_end = after_header(text)
+    quotes = fences = 0
     introduced = paragraphs = False
     for number, (start, end) in enumerate(bounds):
         gap, before = text[previous_end:start], text[previous_start:start]

@@ -3,45 +3,55 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from backstory.errors import InvalidInput
+from backstory.recall.embed.files import Folder, Repository
+from backstory.recall.embed.onnx import open_session, run
 from backstory.runtime.native import native_call
 
 if TYPE_CHECKING:
     from backstory.recall.arrays import Floats
+
+Pooling = Literal["mean", "first", "last"]
 
 DEFAULT = "Xenova/all-MiniLM-L6-v2"
 _DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 _MODEL_FILES = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w.-]+))?")
 _MOST_TOKENS = 256
+_POOLED = {"mean": slice(None), "first": slice(1), "last": slice(-1, None)}
 _FOURTH_LAYER = "/encoder/layer.3/output/LayerNorm/Add_1_output_0"  # its name at the default revision
 
 
 class Encoder:
-    """An `Embedder` that must be loaded first. `model` is a folder, "owner/name" or "owner/name@revision"."""
+    """An ONNX model as an embedder. `model` is a folder, "owner/name" or "owner/name@revision".
 
-    def __init__(self, model: str | os.PathLike[str]) -> None:
-        self._folder = Path(model).expanduser()
-        self._repo: str | None = None
-        if model != DEFAULT and model and self._folder.is_dir():
-            found = [path for name in _MODEL_FILES if (path := self._folder / name).is_file()]
-            if not found or not (self._folder / "tokenizer.json").is_file():
-                raise InvalidInput(f"embedder folder {self._folder} needs tokenizer.json and one of {_MODEL_FILES}")
-            self.name = f"{self._folder.resolve().name}/{found[0].stat().st_size}"
+    `pooling` says which tokens' vectors make a text's. The prefixes go before each query and each stored text.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str], *, pooling: Pooling = "mean", query_prefix: str = "", text_prefix: str = ""
+    ) -> None:
+        if pooling not in get_args(Pooling):
+            raise InvalidInput(f"pooling must be one of {get_args(Pooling)}, not {pooling!r}")
+        self._pooled, self.query_prefix, self.text_prefix = _POOLED[pooling], query_prefix, text_prefix
+        self._files: Folder | Repository
+        folder = Path(model).expanduser()
+        if model != DEFAULT and model and folder.is_dir():
+            self._files = Folder(folder)
+            if not (paths := self._paths(download=False)):
+                raise InvalidInput(f"embedder folder {folder} needs tokenizer.json and one of {_MODEL_FILES}")
+            self.name = f"{folder.resolve().name}/{os.stat(paths[0]).st_size}"
         elif isinstance(model, str) and (hub := _HUB_NAME.fullmatch(model)):
-            self._repo, self._revision = hub[1], hub[2] or (_DEFAULT_REVISION if model == DEFAULT else "main")
-            self.name = f"{self._repo}@{self._revision}"
+            self._files = Repository(hub[1], hub[2] or (_DEFAULT_REVISION if model == DEFAULT else "main"))
+            self.name = "@".join(self._files)
         else:
             raise InvalidInput(f"embedder {model!r} is neither a folder nor a hub name such as {DEFAULT!r}")
-
-    @property
-    def is_default(self) -> bool:
-        return self.name == f"{DEFAULT}@{_DEFAULT_REVISION}"
+        self.name += "" if pooling == "mean" else f"/{pooling}"
+        self.is_default = self.name == f"{DEFAULT}@{_DEFAULT_REVISION}" and not (query_prefix or text_prefix)
 
     def load(self, download: bool) -> bool:
         """Open the model. Without `download`, return False if its files are not on disk."""
@@ -58,11 +68,10 @@ class Encoder:
         return True
 
     def embed(self, texts: Sequence[str]) -> list["Floats"]:
-        """Return the mean token vector of each text."""
         import numpy as np
 
         # One at a time: a quantized model scales a batch as a whole, so a vector would depend on its company.
-        return [np.atleast_2d(self._run(text, [self._output])[0][0]).mean(0) for text in texts]
+        return [np.atleast_2d(self._run(text, [self._output])[0][0])[self._pooled].mean(0) for text in texts]
 
     def token_states(self, text: str) -> "Floats":
         """Return a row for each token of the default model: its last layer's vector, and then its fourth layer's.
@@ -82,44 +91,22 @@ class Encoder:
 
         with native_call():
             *start, end = self._tokenizer.encode(text).ids
-            ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
-            given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-            return self._session.run(outputs, {name: given[name] for name in self._inputs})
+        ids = np.array([[*start[: _MOST_TOKENS - 1], end]], np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        return run(self._session, outputs, {name: given[name] for name in self._inputs})
 
     def _paths(self, download: bool) -> tuple[str, str] | None:
-        tokenizer = self._path("tokenizer.json", download)
-        model = tokenizer and next(filter(None, (self._path(name, download) for name in _MODEL_FILES)), None)
+        tokenizer = self._files.path("tokenizer.json", download)
+        model = tokenizer and next(filter(None, (self._files.path(name, download) for name in _MODEL_FILES)), None)
         return (model, tokenizer) if model and tokenizer else None
-
-    def _path(self, name: str, download: bool) -> str | None:
-        if self._repo is None:
-            return _file(self._folder / name)
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        if not download:
-            return _file(_snapshot(self._repo, self._revision) / name)
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-        from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
-
-        with suppress(HfHubHTTPError):  # with no network this raises at once, where a download retries for 23 s
-            get_hf_file_metadata(hf_hub_url(self._repo, name, revision=self._revision))
-        try:
-            return hf_hub_download(self._repo, name, revision=self._revision)
-        except RemoteEntryNotFoundError:
-            return None
 
 
 @lru_cache(4)
 def _opened(model: str, tokenizer_file: str, modified: float, is_default: bool) -> tuple[Any, Any]:
     """Return a session and a tokenizer, which every Memory of the process shares until the model's file changes."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
     from tokenizers import Tokenizer
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1  # no pool: it would compete with the application and not survive a fork
-    graph = Path(model).read_bytes() + _as_output(_FOURTH_LAYER) if is_default else model
-    with native_call():
-        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = open_session(Path(model).read_bytes() + _as_output(_FOURTH_LAYER) if is_default else model)
     tokenizer: Any = Tokenizer.from_file(tokenizer_file)
     # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
     if hasattr(tokenizer, "compile"):
@@ -136,16 +123,3 @@ def _as_output(tensor: str) -> bytes:
     for field in (1, 12, 7):
         message = bytes([field << 3 | 2, len(message)]) + message
     return message
-
-
-def _file(path: Path) -> str | None:
-    return str(path) if path.is_file() else None
-
-
-def _snapshot(repo: str, revision: str) -> Path:
-    """Return a revision's folder in the hub's cache. Importing the hub's own look-up takes a third of a deadline."""
-    from huggingface_hub.constants import HF_HUB_CACHE
-
-    folder = Path(HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
-    branch = folder / "refs" / revision
-    return folder / "snapshots" / (branch.read_text().strip() if branch.is_file() else revision)

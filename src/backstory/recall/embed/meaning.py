@@ -3,16 +3,20 @@
 import logging
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from backstory.recall.arrays import Floats
-from backstory.recall.embed.encoder import DEFAULT, Encoder
 from backstory.recall.embedders import Embedder
-from backstory.recall.text.language import mostly_latin
 from backstory.runtime.cached import cached_property
+from backstory.runtime.forks import no_fork
 
 logger = logging.getLogger("backstory")
+
+CAUSES = Path(__file__).with_name("causes.npz")  # made by scripts/ranker/causes.py
 
 _LONGEST = 800
 _BATCH = 32
@@ -32,17 +36,24 @@ _PROBES = (
 _DEFAULT_UNRELATED, _DEFAULT_RELATED = 0.03, 0.45
 
 
+class Sense(NamedTuple):
+    """What a query means."""
+
+    vector: Floats
+    cause: Floats | None  # lies near what the query may follow from, as a recipe does from an allergy
+    scale: tuple[float, float]  # the factor and the offset that turn its cosines into the default encoder's
+
+
 class Meaning:
     """Thread-safe, if its embedder is."""
 
-    def __init__(self, embedder: Embedder) -> None:
-        self._embedder = embedder
-        self.local = isinstance(embedder, Encoder)
-        self.default = embedder.name.startswith(f"{DEFAULT}@")
+    def __init__(self, embedder: Embedder, is_built_in: bool) -> None:
+        self._embedder, self._is_built_in = embedder, is_built_in
+        self._prefixes = getattr(embedder, "query_prefix", ""), getattr(embedder, "text_prefix", "")
 
-    def understands(self, text: str) -> bool:
-        """Tell whether a text is worth embedding. The default encoder cannot read other scripts than Latin."""
-        return bool(text.strip()) and (not self.default or mostly_latin(text))
+    def of_query(self, texts: Sequence[str]) -> Sense:
+        vector = _unit(self.embed([self._prefixes[0] + text for text in texts]).sum(0))
+        return Sense(vector, _unit(vector + _towards_causes(vector)) if self._is_built_in else None, self._scale)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return a unit vector for each text."""
@@ -50,14 +61,15 @@ class Meaning:
         vectors = np.array(list(self._embedder.embed(sendable)), np.float32)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not vectors.size or not np.isfinite(vectors).all():
             raise ValueError(f"embedder {self._embedder.name!r} must return one row of finite numbers for each text")
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)  # type: ignore[no-any-return]
+        return _unit(vectors)
 
     @cached_property
-    def scale(self) -> tuple[float, float]:
-        """The factor and the offset that turn this model's cosines into the default encoder's."""
-        if self.default:
+    def _scale(self) -> tuple[float, float]:
+        if self._is_built_in:
             return 1.0, 0.0
-        vectors = self.embed([text for pair in _PROBES for text in pair])
+        vectors = self.embed(
+            [prefix + text for pair in _PROBES for prefix, text in zip(self._prefixes, pair, strict=True)]
+        )
         cosines = vectors[::2] @ vectors[1::2].T
         related, unrelated = cosines.diagonal().mean(), cosines[~np.eye(len(_PROBES), dtype=bool)].mean()
         if related - unrelated < 0.02:  # it makes nothing of the probes, so they say nothing of its scale
@@ -67,7 +79,7 @@ class Meaning:
 
     def pack(self, groups: Iterable[list[str]]) -> list[tuple[bytes, bytes] | None]:
         """Return each group's vectors as int8 with their scales, or None for a group with a text that failed."""
-        groups = [list(filter(self.understands, group)) for group in groups]
+        groups = [[self._prefixes[1] + text for text in group if text.strip()] for group in groups]
         vectors = self._embed_what_works(list(dict.fromkeys(text for group in groups for text in group)))
         return [
             _quantize([vectors[text] for text in group]) if all(text in vectors for text in group) else None
@@ -90,6 +102,21 @@ class Meaning:
         if failed := len(texts) - len(vectors):
             logger.warning("The embedder failed on %d passages (%s); keywords find them meanwhile", failed, cause)
         return vectors
+
+
+def _unit(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)  # type: ignore[no-any-return]
+
+
+def _towards_causes(vector: Floats) -> Floats:
+    narrow, widen, shift = _causes()
+    return np.einsum("oi,i->o", widen, np.einsum("oi,i->o", narrow, vector)) + shift  # type: ignore[no-any-return]
+
+
+@cache
+def _causes() -> list[Floats]:
+    with no_fork, np.load(CAUSES) as arrays:  # numpy imports what it needs for this as it goes
+        return [arrays[name].astype(np.float32) for name in ("narrow", "widen", "shift")]
 
 
 def _quantize(vectors: list[Floats]) -> tuple[bytes, bytes]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from backstory.events import Events
 from backstory.ledger.shelf import Shelf, Written
 from backstory.ledger.sources import Source
-from backstory.recall.index.analysis import Analyzer
+from backstory.recall.embed.model import Model
+from backstory.recall.index.analyzer import Analyzer, Derived
 from backstory.recall.index.synced import SyncedIndex
 from backstory.runtime.breaker import Breaker
 from backstory.runtime.forks import no_fork
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from backstory.recall.index.table import Index
 
 CACHE_BYTES = 512 * 2**20
-_LULL, _MOST_PATIENCE = 0.02, 0.5  # seconds
+_LULL, _MOST_PATIENCE = 0.05, 2.0  # seconds
 _FEW_SOURCES = 16
 _BATCH_SOURCES = 128
 _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
@@ -29,16 +30,16 @@ _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
 
 class Indexer:
     def __init__(self, analyzer: Analyzer, events: Events, make_index: Callable[[], "Index"]) -> None:
-        self._analyzer, self._model, self._make_index = analyzer, analyzer.model, make_index
-        self.looked_locally = threading.Event()  # the encoder is loaded, or is not on this machine
+        self._analyzer, self._models, self._make_index = analyzer, analyzer.models, make_index
         self.embedder_breaker = Breaker()
-        self._jobs = Jobs("index", 2)
+        self._jobs = Jobs("index", 3)  # one may be downloading
         self._second_core = Workers("encode", 1)
         self._written = 0.0
         self._events = events
         self._indexes: Lru[str, SyncedIndex] = Lru(CACHE_BYTES)
-        self._awaiting_encoder: dict[str, Shelf] | None = {}
-        self._first_load = threading.Lock()
+        self._awaiting_encoder: dict[str, Shelf] | None = (
+            {} if self._models.first and not self._models.first.ready else None
+        )
         self._lock = threading.Lock()
 
     def index_of(self, shelf: Shelf) -> SyncedIndex:
@@ -62,13 +63,14 @@ class Indexer:
                 synced.load_page()
         self._indexes.put(synced.shelf.name, synced, synced.nbytes)
 
-    def start_encoder(self, shelf: Shelf) -> None:
-        if self._first_load.acquire(blocking=False):
-            self._jobs.run("encoder", partial(self._load_encoder, shelf))
+    def fetch(self, shelf: Shelf, model: Model | None) -> None:
+        """Have the model loaded in the background, unless it is loaded or on its way."""
+        if model and model.claim():
+            self._jobs.run(model, partial(self._load, shelf, model))
 
     def schedule(self, shelf: Shelf, patience: float = _MOST_PATIENCE) -> None:
         """Have the shelf's missing vectors made, once the encoder is there."""
-        self.start_encoder(shelf)
+        self.fetch(shelf, self._models.first)
         with self._lock:
             if self._awaiting_encoder is not None:
                 self._awaiting_encoder[shelf.name] = shelf
@@ -89,36 +91,46 @@ class Indexer:
     def close(self, timeout: float) -> None:
         self._jobs.close(timeout)
         self._second_core.close(timeout)
-        self.looked_locally.set()
+        for model in self._models.all:
+            model.looked_locally.set()
 
     def derive(self, synced: SyncedIndex, sources: Sequence[Source]) -> None:
-        # The local encoder uses one core, and frees the GIL, so a backlog goes faster in two halves.
-        half = len(sources) // 2 if len(sources) > _FEW_SOURCES and self._model.is_local else 0
-        first = self._second_core.submit(partial(self._analyzer.derive, sources[:half])) if half else None
-        analyses = self._analyzer.derive(sources[half:])
-        analyses = first.result() | analyses if first else analyses
+        derive = partial(
+            self._analyzer.derive, boilerplate=synced.index.boilerplate, fetch=partial(self.fetch, synced.shelf)
+        )
+        # A local encoder uses one core, and frees the GIL, so a backlog goes faster in two halves.
+        is_local = any(model.is_local for model in self._models.all)
+        half = len(sources) // 2 if len(sources) > _FEW_SOURCES and is_local else 0
+        other_half = self._second_core.submit(partial(derive, sources[:half])) if half else None
+        derived = derive(sources[half:])
+        if other_half:
+            analyses, deferred = other_half.result()
+            derived = Derived(analyses | derived.analyses, deferred + derived.deferred)
         with synced.locked():
-            synced.attach(sources, analyses)
-        if len(analyses) < len(sources):
+            synced.attach(sources, derived)
+        if len(derived.analyses) + len(derived.deferred) < len(sources):
             self._events.degraded("indexing", "the embedder failed on some texts", synced.shelf.user)
-        if not analyses:
-            self.embedder_breaker.failed()
-        else:
+        if derived.analyses or derived.deferred:
             self.embedder_breaker.succeeded()
+        else:
+            self.embedder_breaker.failed()
 
-    def _load_encoder(self, shelf: Shelf) -> None:
+    def _load(self, shelf: Shelf, model: Model) -> None:
         try:
             with no_fork:
-                present = self._model.load(download=False)
-            self.looked_locally.set()
+                present = model.load(download=False)
+            model.looked_locally.set()
             if not present:
-                self._model.load(download=True)
+                model.load(download=True)
         except Exception as error:
             reason = f"it could not be loaded ({type(error).__name__}), so recall runs on keywords"
             self._events.degraded("encoder", reason, shelf.user)
-        self.looked_locally.set()
-        with self._lock:
-            waiting, self._awaiting_encoder = self._awaiting_encoder or {}, None
+            model.try_again_later()
+        model.looked_locally.set()
+        waiting = {each.shelf.name: each.shelf for each in self._indexes.values() if each.loaded and each.has_work}
+        if model is self._models.first:
+            with self._lock:
+                waiting, self._awaiting_encoder = waiting | (self._awaiting_encoder or {}), None
         for other in waiting.values():
             self.schedule(other)
 
@@ -127,8 +139,8 @@ class Indexer:
         while (now := time.monotonic()) < min(self._written + _LULL, start_by) and not self._jobs.awaited:
             time.sleep(min(self._written + _LULL - now, _LULL))
         try:
-            if self._index_batch(self.index_of(shelf)):
-                self.schedule(shelf, patience=0)
+            if self._index_batch(synced := self.index_of(shelf)):
+                self.schedule(shelf, patience=_MOST_PATIENCE * (len(synced.index.pending) <= _FEW_SOURCES))
         except Exception as error:
             if not self._jobs.stopping:
                 self._events.degraded("indexing", error, shelf.user)
@@ -139,8 +151,10 @@ class Indexer:
             newest = synced.inbox[-1].version if synced.inbox else None
         self.sync(synced, newest)
         with synced.locked():
+            if all(model.ready for model in self._models.all):
+                synced.deferred.clear()
             batch = _within(synced.wanting(_BATCH_SOURCES), _BATCH_CHARACTERS)
-        working = bool(batch) and self._model.ready and self.embedder_breaker.allows()
+        working = bool(batch) and all(model.ready for model in self._models.all[:1]) and self.embedder_breaker.allows()
         if working:
             self.derive(synced, batch)
         with synced.locked():

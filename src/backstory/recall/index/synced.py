@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from backstory.ledger.derivations import Unsaved
 from backstory.ledger.feed import Change, Feed
 from backstory.ledger.shelf import Shelf, Written
 from backstory.ledger.sources import Source
+from backstory.recall.index.analyzer import Derived
 
 if TYPE_CHECKING:
     from backstory.recall.index.table import Index
@@ -29,6 +30,7 @@ class SyncedIndex:
         self.inbox: deque[Written] = deque(maxlen=256)
         self.unsaved: dict[str, bytes] = {}
         self.refused: set[str] = set()  # the sources that the embedder failed on
+        self.deferred: set[str] = set()  # and those whose model was not loaded
         self.index: Index
         self._signature, self._make_index = signature, make_index
         self._feed: Feed | None = None
@@ -100,13 +102,17 @@ class SyncedIndex:
         self.loaded = page is None
 
     def wanting(self, most: int) -> list[Source]:
-        """Return the oldest sources that have no vectors, but for those that the embedder failed on."""
-        return list(islice((source for source in self.index.pending.values() if source.id not in self.refused), most))
+        """Return the oldest sources that have no vectors, and can have them."""
+        return list(islice(filter(self.can_have_vectors, self.index.pending.values()), most))
 
-    def attach(self, sources: Sequence[Source], analyses: Mapping[str, bytes]) -> None:
-        self.refused.update(source.id for source in sources if source.id not in analyses)
-        self.index.attach(analyses)
-        self.unsaved |= analyses
+    def can_have_vectors(self, source: Source) -> bool:
+        return source.id not in self.refused and source.id not in self.deferred
+
+    def attach(self, sources: Sequence[Source], derived: Derived) -> None:
+        self.deferred.update(derived.deferred)
+        self.refused |= {source.id for source in sources} - derived.analyses.keys() - self.deferred
+        self.index.attach(derived.analyses)
+        self.unsaved |= derived.analyses
 
     def to_save(self) -> Unsaved | None:
         """Return a write of the new vectors that fails if anything was erased since the last catch-up."""

@@ -16,9 +16,10 @@ from backstory.recall.arrays import Array, grown, ranges
 from backstory.recall.index import analysis
 from backstory.recall.index.analysis import Analysis
 from backstory.recall.index.postings import MOST_ROWS, Postings
+from backstory.recall.index.repeats import Repeats
 from backstory.recall.index.vectors import Vectors
-from backstory.recall.text import cues, related
-from backstory.recall.text.words import Words
+from backstory.recall.text import boilerplate, cues, related
+from backstory.recall.text.boilerplate import Ranges
 
 USER, NOTE, ASSISTANT, TOOL = 1, 2, 3, 4  # 0 is a row that is not alive
 _ROLES = {"user": USER, "note": NOTE, "assistant": ASSISTANT, "tool": TOOL}
@@ -30,6 +31,7 @@ _COLUMNS = {
     "conversation": np.int32,  # numbered; a note counts as one of its own
     "seq": np.int64,
     "tie": np.uint32,  # breaks ties the same way, whatever the order of adding
+    "language": np.uint8,
     "length": np.int32,
     "cues": np.uint16,
     **dict.fromkeys(cues.COUNTED, np.uint8),
@@ -59,8 +61,13 @@ def speaker_id(name: str | None) -> int:
 class Index:
     """Not thread-safe. Row 0 is never used: it stands for "no such message"."""
 
-    def __init__(self, words: Words) -> None:
-        self.words = words
+    def __init__(self, assumed_language: str) -> None:
+        self._assumed_language, self._repeats = assumed_language, Repeats()
+        self.revision = 0  # rises with each change to its rows
+        self.repeated = self._repeats.hashes
+        self.boilerplate: dict[str, Ranges] = {}  # of the sources that have any
+        self.languages: list[str] = []  # numbered in the column "language"
+        self.latest: Array = np.zeros(1)  # when each conversation's newest message was said; 0 for a note
         self.sources: dict[str, Source] = {}
         self.pending: dict[str, Source] = {}
         self.rows: dict[str, int] = {}
@@ -83,7 +90,14 @@ class Index:
     def nbytes(self) -> int:
         """About how much memory the index holds, its sources' text included."""
         tables = len(self._columns["role"]) * _ROW_BYTES + len(self._orders) * _CONVERSATION_BYTES
-        return _EMPTY_BYTES + tables + self._source_bytes + self.postings.nbytes + self.vectors.nbytes
+        return (
+            _EMPTY_BYTES
+            + tables
+            + self._source_bytes
+            + self.postings.nbytes
+            + self._repeats.nbytes
+            + self.vectors.nbytes
+        )
 
     def source(self, row: int) -> Source:
         """Return the source in a live row."""
@@ -94,14 +108,36 @@ class Index:
         new = list({source.id: source for source in sources if source.id not in self.sources}.values())
         if not new:
             return
-        first = len(self.ids)
-        if first + len(new) > MOST_ROWS:
+        if len(self.ids) + len(new) > MOST_ROWS:
             raise InvalidInput(f"one user's index holds at most {MOST_ROWS - 1:,} messages")
-        analyses = [analysis.decode(derived[s.id]) if s.id in derived else analysis.analyze(s, self.words) for s in new]
+        stored = {source.id: analysis.decode(derived[source.id]) for source in new if source.id in derived}
+        analyses = [stored.get(source.id) or self._analyze(source) for source in new]
+        rows = self._add_rows(new, analyses)
+        self.pending.update({source.id: source for source in new if source.id not in stored})
+        # What has only now turned out to be boilerplate was indexed as if the user had said it.
+        pieces = [each.pieces for each in analyses]
+        suspects = map(self.source, self._repeats.add(rows, pieces, self["fingerprint"]))
+        if outdated := [source for source in suspects if self._has_more_boilerplate(source)]:
+            self.remove(source.id for source in outdated)
+            self._add_rows(outdated, list(map(self._analyze, outdated)))
+            self.pending.update({source.id: source for source in outdated})
+
+    def _analyze(self, source: Source) -> Analysis:
+        ranges = boilerplate.find(source.text, self.repeated) if source.role == "user" else ()
+        return analysis.analyze(source, self._assumed_language, ranges)
+
+    def _has_more_boilerplate(self, source: Source) -> bool:
+        found, known = boilerplate.find(source.text, self.repeated), self.boilerplate.get(source.id, ())
+        return sum(end - start for start, end in found) > sum(end - start for start, end in known)
+
+    def _add_rows(self, new: list[Source], analyses: list[Analysis]) -> Array:
+        first = len(self.ids)
+        self.revision += 1
+        self.languages += sorted({each.language for each in analyses}.difference(self.languages))
+        self.boilerplate |= {s.id: each.boilerplate for s, each in zip(new, analyses, strict=True) if each.boilerplate}
         self.ids += [source.id for source in new]
         self.rows.update(zip(self.ids[first:], range(first, len(self.ids)), strict=True))
         self.sources.update(zip(self.ids[first:], new, strict=True))
-        self.pending.update({source.id: source for source in new if source.id not in derived})
         self.speakers.update(source.speaker for source in new if source.speaker)
         self.tagged.update(source.id for source in new if source.tags)
         self._source_bytes += sum(map(_size, new))
@@ -111,7 +147,8 @@ class Index:
         lengths = np.array([len(each.passages) for each in analyses])
         owners, rarities = np.repeat(np.arange(len(new)), lengths), related.rarity(terms)
         for name, values in {
-            "role": [_ROLES[source.role] for source in new],
+            "role": [_ROLES[source.role] if source.said else TOOL for source in new],
+            "language": [self.languages.index(each.language) for each in analyses],
             "at": [source.at for source in new],
             "expires": [np.inf if source.expires is None else source.expires for source in new],
             "speaker": [speaker_id(source.speaker) for source in new],
@@ -131,11 +168,21 @@ class Index:
         rows = np.arange(first, len(self.ids))
         self.postings.add(terms, first + owners, np.frombuffer(b"".join(each.passages for each in analyses), np.uint8))
         self._add_vectors(rows, analyses)
+        self.latest = grown(self.latest, self.conversations)
+        self._note_times(rows)
+        return rows
+
+    def _note_times(self, rows: Array | slice) -> None:
+        np.maximum.at(self.latest, self["conversation"][rows], self["at"][rows] * (self["role"][rows] != NOTE))
 
     def attach(self, derived: Mapping[str, bytes]) -> None:
         """Give pending sources their analyses."""
-        ids = [id for id in derived if self.pending.pop(id, None)]
-        self._add_vectors(np.array([self.rows[id] for id in ids]), [analysis.decode(derived[id]) for id in ids])
+        decoded = {id: analysis.decode(body) for id, body in derived.items() if id in self.pending}
+        # One that was made under another idea of its boilerplate has other passages.
+        fitting = {id: each for id, each in decoded.items() if each.boilerplate == self.boilerplate.get(id, ())}
+        for id in fitting:
+            del self.pending[id]
+        self._add_vectors(np.array([self.rows[id] for id in fitting]), list(fitting.values()))
 
     def remove(self, ids: Iterable[str]) -> None:
         """Forget sources, with everything that was derived from them."""
@@ -145,7 +192,11 @@ class Index:
             for column in self._columns.values():
                 column[rows] = 0
             self.postings.keep(self["role"] > 0)
+            self._repeats.keep(self["role"] > 0)
             self.speakers = +self.speakers
+            self.latest[:] = 0
+            self._note_times(slice(None))
+            self.revision += 1
 
     def _chain(self, sources: list[Source], first: int) -> list[int]:
         """Link each new row between its neighbours, and return the numbers of the rows' conversations."""
@@ -178,6 +229,7 @@ class Index:
         self.ids[row] = ""
         self.pending.pop(id, None)
         self.tagged.discard(id)
+        self.boilerplate.pop(id, None)
         self._source_bytes -= _size(source)
         if source.speaker:
             self.speakers[source.speaker] -= 1

@@ -1,21 +1,27 @@
 """What one index holds for one query: which rows may be returned, and which of them match each term."""
 
-import re
+import copy
+from typing import Self
 
 import numpy as np
 
-from backstory.recall.arrays import Array, Floats
-from backstory.recall.index.table import Index, speaker_id
-from backstory.recall.rank.parsing import Parsed
+from backstory.ledger import ids as entry_ids
+from backstory.recall.arrays import Array, Floats, Ints
+from backstory.recall.embed.meaning import Sense
+from backstory.recall.index.table import TOOL, Index, speaker_id
+from backstory.recall.rank import spellings
+from backstory.recall.rank.parsing import Parsed, named_speakers
+from backstory.recall.rank.spellings import Spellings
 from backstory.recall.text import related
-from backstory.recall.text.language import fold
-from backstory.recall.text.words import term_id, tokens
+from backstory.recall.text.words import term_id
 
 _PRIOR_MESSAGES = 30  # a short history says little about how rare a word is, so ordinary English is mixed in
 _EXPANDED_TERMS = 12
 _MOST_RELATED_POSTINGS = 1500  # a related word as common as this picks nothing out
 _MOST_CELLS = 1_600_000  # terms times rows: a long query on a large index keeps its rarest terms
 _NAME_WEIGHT, _GUESS_WEIGHT = 0.05, 0.1
+_TOOL_COUNTS = 0.1  # as so much of a message, in how common a word is: one file can be read a hundred times
+_LONG_AGO = 20  # conversations: what is added for a note, and for those that are left out
 _CLOSE = 0.25  # cosines between words mean nothing below this
 
 
@@ -23,16 +29,23 @@ class Evidence:
     """`closeness[term, row]` is 1 where the row holds the term, and less where it holds a related word."""
 
     def __init__(self, index: Index, parsed: Parsed) -> None:
-        self.index, self.parsed = index, parsed
+        self.index, self.parsed, self.revision = index, parsed, index.revision
+        self.sense: Sense | None = None
         self.visible = _visible(index, parsed)
         self.allowed = self.visible.copy()
         self.allowed[[index.rows.get(id, 0) for id in parsed.query.exclude]] = False
-        names = _named_speakers(index, parsed)
+        names = named_speakers(parsed, index.speakers)
         self.speakers = [speaker_id(name) for name in names]
         if not names and parsed.cues["personal"] and parsed.query.speaker in index.speakers:
             self.speakers = [speaker_id(parsed.query.speaker)]
-        self.vector = _vector(index, parsed, set(names.values()))
+        self.newer = _newer_conversations(index, parsed)
         self._match_terms({term_id(t) for word in names.values() for t in parsed.words.terms(word)})
+
+    def with_sense(self, sense: Sense | None) -> Self:
+        """Return it with the query's vector, if the index has any to compare that with."""
+        both, vectors = copy.copy(self), self.index.vectors
+        both.sense = sense if sense and len(sense.vector) == vectors.dimensions else None
+        return both
 
     def spoken_by_subject(self, rows: Array) -> Array:
         """Tell which rows were said by someone whom the query is about."""
@@ -47,10 +60,7 @@ class Evidence:
         size, terms = len(self.index.ids), self.parsed.terms
         ids = np.array(list(terms), np.uint32)
         stress = np.array([_NAME_WEIGHT if id in names else term.weight for id, term in terms.items()])
-        which, rows, _ = self.index.postings.find(ids, np.full(len(ids), np.inf))
-        distinct = np.ones(len(rows), bool)
-        distinct[1:] = (rows[1:] != rows[:-1]) | (which[1:] != which[:-1])
-        holders = np.bincount(which[distinct], minlength=len(ids))
+        (stands_for, spelled), holders = self._spell()
         stress[(holders == 0) & np.array([term.guessed for term in terms.values()], bool)] *= _GUESS_WEIGHT
         english = self.parsed.english
         usual = related.share(ids) * english
@@ -63,15 +73,48 @@ class Evidence:
         self.weights: Floats = (self.stress * self.rarity / self.total).astype(np.float32)
         self.specific: Floats = self.stress * related.rarity(self.ids)
 
+        position = np.full(len(ids), -1)
+        position[kept] = np.arange(len(kept))
         term, wanted, closeness = related.expand(self.ids)
+        term, wanted = spellings.joined((position[stands_for], spelled), (term, wanted))
+        closeness = np.concatenate([np.ones(len(spelled), np.float32), closeness])
         exact = closeness == 1
-        use = exact | ((term < _EXPANDED_TERMS) & (self.stress[term] > 0.5) & (closeness > _CLOSE) & english)
+        use = (term >= 0) & (
+            exact | ((term < _EXPANDED_TERMS) & (self.stress[term] > 0.5) & (closeness > _CLOSE) & english)
+        )
         most = np.where(exact[use], np.inf, _MOST_RELATED_POSTINGS)
         which, self.rows, self.passages = self.index.postings.find(wanted[use], most)
         self.terms, self.strengths = term[use][which], ((closeness[use] - _CLOSE) / (1 - _CLOSE))[which]
         self.closeness = np.zeros((len(self.ids), size), np.float32)
         np.maximum.at(self.closeness.reshape(-1), self.terms * size + self.rows, self.strengths)
         self.cover: Floats = np.einsum("t,tr->r", self.weights, self.closeness)
+
+    def _spell(self) -> tuple[Spellings, Floats]:
+        """Return what to look each term up by, and how many messages hold it. One that none does gets other tries."""
+        spelled = spellings.stems(self.parsed, self.index.languages)
+        holders = self._holders(spelled)
+        if not holders.all():
+            more = spellings.typos(self.parsed, holders == 0)
+            if self.index.boilerplate:
+                more = spellings.joined(more, spellings.in_boilerplate(spelled, holders == 0))
+            if len(more[0]):
+                spelled, holders = spellings.joined(spelled, more), holders + self._holders(more)
+        return spelled, holders
+
+    def _holders(self, spelled: Spellings) -> Floats:
+        which, rows, _ = self.index.postings.find(spelled[1], np.full(len(spelled[1]), np.inf))
+        distinct = np.ones(len(rows), bool)
+        distinct[1:] = (rows[1:] != rows[:-1]) | (which[1:] != which[:-1])
+        counts = np.where(self.index["role"][rows[distinct]] == TOOL, _TOOL_COUNTS, 1)
+        return np.bincount(spelled[0][which[distinct]], counts, len(self.parsed.terms)).astype(float)
+
+
+def _newer_conversations(index: Index, parsed: Parsed) -> Ints:
+    """Return how many conversations went on later than each, leaving out the query's own and any after its time."""
+    latest = index.latest[: index.conversations].copy()
+    latest[latest > parsed.query.now] = 0
+    latest[index["conversation"][index.rows.get(entry_ids.entry_id(parsed.query.log_key, 1), 0)]] = 0
+    return np.searchsorted(np.sort(-latest), -latest) + (latest == 0) * _LONG_AGO  # type: ignore[no-any-return]
 
 
 def _visible(index: Index, parsed: Parsed) -> Array:
@@ -86,25 +129,3 @@ def _visible(index: Index, parsed: Parsed) -> Array:
         tagged[[index.rows[id] for id in index.tagged if wanted.issubset(index.sources[id].tags)]] = True
         visible &= tagged
     return visible
-
-
-def _named_speakers(index: Index, parsed: Parsed) -> dict[str, str]:
-    """Return the speakers whom the query names, in full or by first name, each with the words that name them."""
-    if not index.speakers:
-        return {}
-    said = f" {' '.join(tokens(parsed.focus)).casefold()} "
-    names = {name: tokens(name.casefold()) for name in index.speakers}
-    full = {name: " ".join(words) for name, words in names.items() if words and f" {' '.join(words)} " in said}
-    first = {name: words[0] for name, words in names.items() if words and f" {words[0]} " in said}
-    return {name: word for name, word in (full or first).items() if word not in parsed.words.stop}
-
-
-def _vector(index: Index, parsed: Parsed, names: set[str]) -> Floats | None:
-    if parsed.embed is None or not index.vectors.size:
-        return None
-    text = parsed.focus
-    if names:  # people call themselves "I": with their name in it, a query is closest to the greetings they received
-        pattern = rf"(?i)\b(?:{'|'.join(map(re.escape, sorted(names)))})\b('s)?"
-        text = re.sub(pattern, lambda found: "my" if found[1] else "I", fold(text))
-    vector = parsed.embed(text)
-    return vector if len(vector) == index.vectors.dimensions else None

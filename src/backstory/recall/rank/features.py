@@ -7,11 +7,10 @@ import numpy as np
 
 from backstory.recall.arrays import Array, Floats, Ints, rank, share
 from backstory.recall.index.table import NOTE, Index
-from backstory.recall.rank import similarity
+from backstory.recall.rank import similarity, times
 from backstory.recall.rank.candidates import Candidates
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.text import cues
-from backstory.recall.text.dates import DAY
 
 Features = dict[str, Array]
 
@@ -33,6 +32,7 @@ class Description:
 
     rows: Ints
     roles: Array
+    conversations: Ints
     features: Features  # of each candidate
     asked: dict[str, float]  # of the query
     passages: Passages
@@ -45,10 +45,10 @@ def describe(evidence: Evidence, candidates: Candidates) -> Description:
     index, parsed, rows = evidence.index, evidence.parsed, candidates.rows
     of_passages, passages = _passages(evidence, rows)
     features = _words(evidence, rows) | of_passages | _context(evidence, candidates) | _message(evidence, candidates)
-    features |= _time(index, rows, parsed.period)
-    embedded = evidence.vector is not None and bool(index["vectors"][rows].any())
-    if evidence.vector is not None and embedded:
-        features |= similarity.features(evidence, evidence.vector, candidates)
+    embedded = evidence.sense is not None and bool(index["vectors"][rows].any())
+    if evidence.sense and embedded:
+        features |= similarity.features(evidence, evidence.sense, candidates)
+    features |= times.of_period(evidence, rows) | times.of_recency(evidence, candidates, _project(features))
     asked = parsed.cues | {
         "names_speaker": float(bool(evidence.speakers)),
         "dated": float(parsed.period is not None),
@@ -57,7 +57,25 @@ def describe(evidence: Evidence, candidates: Candidates) -> Description:
         "date_share": parsed.date_share,
     }
     kind = f"{'english' if parsed.english else 'other'} {'meaning' if embedded else 'words'}"
-    return Description(rows, index["role"][rows], features, asked, passages, embedded, kind, len(index.sources))
+    return Description(
+        rows,
+        index["role"][rows],
+        candidates.conversation,
+        features,
+        asked,
+        passages,
+        embedded,
+        kind,
+        len(index.sources),
+    )
+
+
+def _project(features: Features) -> Floats:
+    """Return from 0 to 1 how surely each candidate's conversation is about what the query is."""
+    gap = (features["conversation"] + features["conversation_telling"] - 2) / 2
+    if "subject_gap" in features:
+        gap = gap / 2 + features["subject_gap"] + features["same_project"] + features["cosine_conversation"]
+    return np.exp(3 * (gap - gap.max()))  # type: ignore[no-any-return]
 
 
 def _after_question(index: Index, candidates: Candidates) -> Array:
@@ -146,6 +164,7 @@ def _context(evidence: Evidence, candidates: Candidates) -> Features:
         "first_to_say": weights @ (near[0] - earlier).clip(0) / top,
         "conversation": share(weights @ by_conversation)[conversation],
         "conversation_telling": share(telling @ (by_conversation == 1))[conversation],
+        "conversation_mass": share(np.log1p(candidates.sum_in_conversation(cover[0] ** 2))),
         "conversation_best": conversation_best,
         "best_of_conversation": cover[0] / conversation_best.clip(1e-6),
     }
@@ -173,19 +192,4 @@ def _message(evidence: Evidence, candidates: Candidates) -> Features:
         "when_time": found["time"] * asked["when"],
         "amount_number": found["number"] * asked["amount"],
         "assistant_asked": ~own * asked["of_assistant"],
-    }
-
-
-def _time(index: Index, rows: Ints, period: tuple[float, float, str] | None) -> Features:
-    at = index["at"][rows]
-    start, end = period[:2] if period else (np.inf, np.inf)
-    first, last = index["mention_start"][rows], index["mention_end"][rows]
-    meant = (first < end) & (last > start)
-    return {
-        "in_period": (at >= start) & (at < end),
-        "near_period": np.exp(-np.maximum(start - at, at - end).clip(0) / (2 * DAY)),
-        "after_period": (at >= end) * np.exp(-(at - end).clip(0) / (10 * DAY)),
-        "mentions_period": meant,
-        "mentions_date": last > 0,
-        "off_period": bool(period) & ~meant & ((at < start - DAY) | (at >= end + DAY)),
     }

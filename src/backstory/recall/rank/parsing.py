@@ -1,24 +1,23 @@
-"""Reads a query: which part of it asks, its terms, its date, its kind and its vector."""
+"""Reads a query: which part of it asks, its terms, its date and its kind."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
-from backstory.recall.arrays import Floats
-from backstory.recall.embed.meaning import Meaning
-from backstory.recall.text import cues, dates, related
-from backstory.recall.text.language import first_person_words, fold, foreign_stop_words, mostly_latin
-from backstory.recall.text.words import Words, is_unspaced, term_id, tokens
+from backstory.recall.text import cues, dates, passages, related
+from backstory.recall.text.language import fold, with_times_in_english
+from backstory.recall.text.words import Words, is_in_first_person, is_unspaced, term_id, tokens, words_of
 from backstory.recall.values import Query
 
 _SHORT = 600  # characters; a longer query is a request with something pasted
 _PASTED = 1500  # characters of that, from each end, that still count a little
 _MOST_TERMS = 300
-_ENGLISH = Words("en")
+_EMBEDDED_WHOLE, _GIST_WORDS, _FOREIGN_PASSAGE = 150, 14, 30
 _PASTED_WEIGHT, _PREVIOUS_WEIGHT, _FRAME_WEIGHT = 0.05, 0.7, 0.3
 _SENTENCE = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[。！？])")
 _CODE = re.compile(r"[_/@]|\d{5}|[a-z][-.]?\d|\d-[a-z\d]|\w\w\.\w")
@@ -56,47 +55,72 @@ class Parsed:
     cues: dict[str, float]
     period: tuple[float, float, str] | None
     date_share: float  # 1 if the date is all that it asks by, and less with each word of a topic
-    english: bool  # so English cues and related words apply
-    embed: Callable[[str], Floats] | None = None  # gives the vector of `focus`, or of a rewording, without waiting
-    scale: tuple[float, float] = (1.0, 0.0)
+
+    @property
+    def english(self) -> bool:
+        """English cues and related words apply."""
+        return self.words.language == "en"
 
 
-def by_words(words: Words, query: Query) -> Parsed:
-    """Read the query without the embedder."""
-    focus = _focus(query.text)
-    lowered = " ".join(fold(focus).lower().split())
+def parse(query: Query, language: str) -> Parsed:
+    words, focus = words_of(language), focus_of(query.text)
+    lowered = " ".join(with_times_in_english(fold(focus).lower(), language).split())
     period = dates.find(lowered, query.now, query.zone)
     parts = [(focus, 1.0)]
+    is_follow_up = query.previous and not cues.QUERY["last_time"].search(lowered) and _is_follow_up(words, lowered)
     if cues.QUERY["identity"].search(lowered):
         parts.append(("name", 1.0))
-    elif query.previous and _is_follow_up(words, lowered):
-        previous = _focus(query.previous)
+    elif is_follow_up:
+        previous = focus_of(query.previous)
         parts.append((previous, _PREVIOUS_WEIGHT))
         focus, lowered = f"{previous} {focus}", f"{fold(previous).lower()} {lowered}"
     if len(query.text) > _SHORT:
         parts.append((f"{query.text[-_PASTED:]} {query.text[:_PASTED]}", _PASTED_WEIGHT))
-    english = words.language == "en" and _is_english(focus)
     found = {name: float(bool(pattern.search(lowered))) for name, pattern in cues.QUERY.items()}
     found["bare_keywords"] = float(len(said := lowered.split()) <= 4 and words.stop.isdisjoint(said))
-    if not english and _is_personal(lowered):
+    found["question"], found["sentences"] = float("?" in lowered), math.log(min(len(_SENTENCE.split(focus)), 8))
+    if language != "en" and is_in_first_person(lowered):
         found["personal"] = 1.0
-    minor = {*tokens(period[2] if period else ""), *(() if english else foreign_stop_words())}
-    terms = _terms(words, parts, minor)
+    terms = _terms(words, parts, set(tokens(period[2] if period else "")))
     date_share = bool(period) / (1 + sum(term.weight >= 1 for term in terms.values()))
-    return Parsed(query, words, focus, terms, found, period, date_share, english)
+    return Parsed(query, words, focus, terms, found, period, date_share)
 
 
-def with_meaning(words: Words, meaning: Meaning | None, query: Query) -> Parsed:
-    """Read the query and embed it. Raises whatever the embedder raises."""
-    parsed = by_words(words, query)
-    if meaning is None or not meaning.understands(parsed.focus):
-        return parsed
-    if meaning.default and not (parsed.english or _is_english(parsed.focus)):
-        return parsed
-    if meaning.local:  # a millisecond, best spent once the index has told which names in the query are speakers
-        return replace(parsed, embed=cache(lambda text: meaning.embed([text])[0]), scale=meaning.scale)
-    vector = meaning.embed([parsed.focus])[0]
-    return replace(parsed, embed=lambda _: vector, scale=meaning.scale)
+def named_speakers(parsed: Parsed, speakers: Collection[str]) -> dict[str, str]:
+    """Return the speakers whom the query names, in full or by first name, each with the words that name them."""
+    if not speakers:
+        return {}
+    said = f" {' '.join(tokens(parsed.focus)).casefold()} "
+    names = {name: tokens(name.casefold()) for name in speakers}
+    full = {name: " ".join(words) for name, words in names.items() if words and f" {' '.join(words)} " in said}
+    first = {name: words[0] for name, words in names.items() if words and f" {words[0]} " in said}
+    return {name: word for name, word in (full or first).items() if word not in parsed.words.stop}
+
+
+def to_embed(parsed: Parsed, speakers: Collection[str], is_built_in: bool) -> list[str]:
+    """Return the texts whose mean is the query's vector.
+
+    An encoder's time goes with a text's length, and the English one makes nearly as much of a long query's rarest
+    words. The multilingual one is good only on sentences.
+    """
+    text = parsed.focus
+    if not parsed.english:
+        ends = passages.split(text, _FOREIGN_PASSAGE) if is_built_in else [len(text)]
+        return [text[start:end] for start, end in pairwise([0, *ends])]
+    if is_built_in and len(text) > _EMBEDDED_WHOLE and parsed.terms:
+        terms = list(parsed.terms.values())
+        telling = related.rarity(np.array(list(parsed.terms), np.uint32)) * [term.weight for term in terms]
+        rarest = sorted(np.argsort(-telling, kind="stable")[:_GIST_WORDS].tolist())
+        text = " ".join(dict.fromkeys(terms[position].word for position in rarest))
+    return [_in_first_person(text, parsed, speakers)]
+
+
+def _in_first_person(text: str, parsed: Parsed, speakers: Collection[str]) -> str:
+    """People call themselves "I": with their name in it, a query is closest to the greetings that they received."""
+    if not (names := named_speakers(parsed, speakers)):
+        return text
+    pattern = rf"(?i)\b(?:{'|'.join(map(re.escape, sorted(set(names.values()))))})\b('s)?"
+    return re.sub(pattern, lambda found: "my" if found[1] else "I", fold(text))
 
 
 def _terms(words: Words, parts: Iterable[tuple[str, float]], minor: set[str]) -> dict[int, Term]:
@@ -114,7 +138,7 @@ def _terms(words: Words, parts: Iterable[tuple[str, float]], minor: set[str]) ->
     return terms
 
 
-def _focus(text: str) -> str:
+def focus_of(text: str) -> str:
     """Return a short text whole, and of a long one the sentences at its ends that read like a request."""
     if len(text) <= _SHORT:
         return text.strip()
@@ -133,16 +157,3 @@ def _focus(text: str) -> str:
 def _is_follow_up(words: Words, lowered: str) -> bool:
     topical = [term for token in tokens(lowered) for term in words.terms(token) if term not in _FRAME]
     return not topical or (len(topical) <= 3 and bool(_LEANS_BACK.search(lowered)))
-
-
-def _is_english(text: str) -> bool:
-    words = [token.lower() for token in tokens(text) if token.isalpha()]
-    content = [(word, terms[0]) for word in words if (terms := _ENGLISH.terms(word))]
-    ids = np.array([term_id(term) for _, term in content], np.uint32)
-    foreign = np.array([word in foreign_stop_words() for word, _ in content], bool) & (related.share(ids) < 1e-3)
-    return mostly_latin(text) and bool(np.where(foreign, 2, ~related.known(ids)).sum() <= len(words) / 2)
-
-
-def _is_personal(text: str) -> bool:
-    pieces = {piece for token in tokens(text) for piece in (token, *(token if is_unspaced(token) else ()))}
-    return not first_person_words().isdisjoint(pieces)

@@ -1,12 +1,14 @@
 """One index's answer to a query: its candidates in order, each able to quote itself and say why it is there."""
 
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from backstory.ledger.sources import Source
 from backstory.recall.arrays import Array
-from backstory.recall.index import analysis
+from backstory.recall.index import cutting
+from backstory.recall.index.table import USER
 from backstory.recall.rank import networks, similarity
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.rank.excerpt import excerpt
@@ -17,8 +19,10 @@ from backstory.runtime.cached import cached_property
 
 _FAINT_COSINE = 0.12
 _CLEAR_COSINE = 0.3
+_FAINT_CAUSE, _CLEAR_CAUSE = 0.05, 0.25
 _FAINTLY_RELATED, _CLEARLY_RELATED = 0.1, 0.2
 _REPEAT_FADE = 0.01
+_BOILERPLATE_COSTS = 0.01  # so that it is quoted only for a word that it holds
 
 
 class Ranking:
@@ -46,13 +50,22 @@ class Ranking:
         columns = (column[best].tolist() for column in (slots, rows, scores, shares, repeat))
         return [Ranked(self, *values) for values in zip(*columns, strict=True)]
 
+    @cached_property
+    def pretence_rows(self) -> Array:
+        """The user's messages that begin or end a role-play."""
+        rows = np.flatnonzero(self.index["cues"] & (cues.BIT["pretends"] | cues.BIT["stops_pretending"]))
+        return rows[self.index["role"][rows] == USER]  # type: ignore[no-any-return]
+
     def supported(self) -> Array:
         """Tell which candidates, or their neighbours, plainly touch the query's topic, or limit what it may advise."""
         features = self.features
         plain = (features["exact"] > 0) | (features["related"] >= _CLEARLY_RELATED) | features["in_period"]
+        plain |= features["last_time_newest"]
         plain |= features["advice_standing"] * (features["limit"] | features["taste"]) > 0
         plain |= (features["window"] >= 0.3) & (features["with_neighbours"] >= 0.3)
-        return plain | (features["cosine"] >= _CLEAR_COSINE) if self.described.embedded else plain
+        if self.described.embedded:
+            plain |= (features["cosine"] >= _CLEAR_COSINE) | (features["cause"] >= _CLEAR_CAUSE)
+        return plain
 
     def reasons(self, slot: int, row: int) -> str:
         """Say why a candidate is there."""
@@ -65,6 +78,8 @@ class Ranking:
             reasons.append("related words")
         if period and (features["in_period"][slot] or features["mentions_period"][slot]):
             reasons.append(f"date: {period[2]}")
+        if features["last_time_newest"][slot]:
+            reasons.append("the last conversation")
         if features["subject"][slot]:
             reasons.append(f"said by {self.index.source(row).speaker}")
         if features["answers"][slot] >= 0.5:
@@ -82,11 +97,13 @@ class Ranking:
             (features["in_period"] | features["mentions_period"]) & ~features["assistant"],
             features["advice_standing"] * features["limit"] > 0,
             features["identity_identity"] > 0,
+            features["last_time_newest"],
             features["subject"] & (asked["terms"] < 0.5),
         ]
         if self.described.embedded:
             reasons += [
                 features["cosine"] >= np.where(features["first_person"], _FAINT_COSINE / 2, _FAINT_COSINE),
+                features["cause"] >= _FAINT_CAUSE,
                 features["with_neighbours"] >= 0.5,
                 features["advice_standing"] > 0,
             ]
@@ -109,21 +126,27 @@ class Ranked:
         return self.ranking.index.source(self.row)
 
     def match(self, characters: int) -> Match:
-        """Return it with its best stretch of about so many characters."""
-        source = self.source
-        if len(source.text) <= characters:
+        """Return the candidate with a passage of about so many characters at most."""
+        source, ranges = self.source, self.ranking.index.boilerplate.get(self.source.id, ())
+        if len(source.text) <= characters and not ranges:
             return Match(source, 0, len(source.text), self.score, self._why)
-        bounds = analysis.passage_bounds(source)
-        start, end = excerpt(source.text, bounds, self._worth(len(bounds)), characters, self.ranking.parsed)
+        cuts = cutting.cut(source, ranges)
+        worth = self._worth(cuts)
+        best = max(range(len(cuts)), key=worth.__getitem__)
+        # A quote does not run on from the user's own words into boilerplate.
+        runs = (list(run) for _, run in groupby(range(len(cuts)), lambda number: cuts[number].is_boilerplate))
+        run = next(run for run in runs if best in run)
+        bounds = [(cuts[number].start, cuts[number].end) for number in run]
+        start, end = excerpt(source.text, bounds, worth[run[0] : run[-1] + 1], characters, self.ranking.parsed)
         return Match(source, start, end, self.score, self._why)
 
-    def _worth(self, count: int) -> list[float]:
+    def _worth(self, cuts: list[cutting.Cut]) -> list[float]:
         """Return how well each passage matches."""
-        described, worth = self.ranking.described, [0.0] * count
-        for passage, cover in described.passages.of(self.slot):
-            worth[passage] = cover
+        worth = [-_BOILERPLATE_COSTS * passage.is_boilerplate for passage in cuts]
+        for passage, cover in self.ranking.described.passages.of(self.slot):
+            worth[passage] += cover
         if self.source.role in ("user", "note"):
-            embedded = analysis.embedded_passages(count)
+            embedded = cutting.embedded(cuts)
             cosines = similarity.passage_cosines(self.ranking.evidence, self.row)
             for passage, cosine in zip(embedded, cosines, strict=True) if len(cosines) == len(embedded) else ():
                 worth[passage] += max(cosine, 0)

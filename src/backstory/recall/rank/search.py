@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from backstory.recall.index.table import Index
 from backstory.recall.rank import networks
 from backstory.recall.rank.candidates import gather
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.rank.features import Description, describe
-from backstory.recall.rank.parsing import Parsed
 from backstory.recall.rank.ranking import Ranking
 from backstory.recall.rank.selection import select
 from backstory.recall.values import Match
@@ -16,26 +14,23 @@ _HIT_CHARACTERS = 500
 _DEPTH = 50  # any limit up to this ranks the same candidates
 
 
-def search(indexes: Sequence[Index], parsed: Parsed, limit: int) -> list[Match]:
-    """Return the best matches, best first."""
-    ranked = [each for ranking in _rank(indexes, parsed, -(-limit // _DEPTH)) for each in ranking.best(limit)]
+def search(evidence: Sequence[Evidence], limit: int) -> list[Match]:
+    """Return the best matches, best first. There is evidence from each index."""
+    ranked = [each for ranking in _rank(evidence, -(-limit // _DEPTH)) for each in ranking.best(limit)]
     return [each.match(_HIT_CHARACTERS) for each in sorted(ranked, key=lambda each: -each.score)[:limit]]
 
 
-def choose(indexes: Sequence[Index], parsed: Parsed, budget: int) -> list[Match]:
+def choose(evidence: Sequence[Evidence], budget: int) -> list[Match]:
     """Return the matches worth injecting, which render within `budget` tokens. Often there are none."""
-    return select(_rank(indexes, parsed, 1), parsed, budget)
+    rankings = _rank(evidence, 1)
+    return select(rankings, rankings[0].parsed, budget) if rankings else []
 
 
-def examine(index: Index, parsed: Parsed, depth: int = 1) -> tuple[Evidence, Description] | None:
-    """Return what there is to rank the index's candidates by, if it has any."""
-    if not index.sources or not parsed.focus:
-        return None
-    evidence = Evidence(index, parsed)
+def examine(evidence: Evidence, depth: int = 1) -> Description | None:
+    """Return what there is to rank an index's candidates by, if it has any."""
     candidates = gather(evidence, depth)
-    return (evidence, describe(evidence, candidates)) if len(candidates.rows) else None
+    return describe(evidence, candidates) if len(candidates.rows) else None
 
 
-def _rank(indexes: Sequence[Index], parsed: Parsed, depth: int) -> list[Ranking]:
-    examined = (examine(index, parsed, depth) for index in dict.fromkeys(indexes))
-    return [Ranking(evidence, described, networks.fitted()) for evidence, described in filter(None, examined)]
+def _rank(evidence: Sequence[Evidence], depth: int) -> list[Ranking]:
+    return [Ranking(each, described, networks.fitted()) for each in evidence if (described := examine(each, depth))]

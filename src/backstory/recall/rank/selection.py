@@ -8,9 +8,9 @@ from backstory import tokens
 from backstory.ledger.sources import Source
 from backstory.recall import block
 from backstory.recall.arrays import near_top
-from backstory.recall.index import analysis
-from backstory.recall.index.table import NOTE
+from backstory.recall.index.table import NOTE, TOOL
 from backstory.recall.rank.evidence import Evidence
+from backstory.recall.rank.neighbours import context_of, pretence_of
 from backstory.recall.rank.parsing import Parsed
 from backstory.recall.rank.ranking import Ranked, Ranking
 from backstory.recall.text import cues
@@ -18,11 +18,16 @@ from backstory.recall.text.words import Words
 from backstory.recall.values import Match
 
 GATE = 0.4  # under a half: a missed allergy costs more than a needless line
-_LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE = 0.004, 0.2  # of the best candidate's
+# The share of being the best one that a lesser candidate needs. A question about the past goes unanswered without its
+# evidence, so it gets the most lines. A request for advice gets the fewest, and has the briefing besides.
+_FOR_A_QUESTION, _FOR_OTHER_WORK, _FOR_ADVICE = 0.002, 0.024, 0.06
+_UNSUPPORTED = 0.25  # of the best one's share, for a candidate with no plain reason
+_AS_GOOD = 0.8  # of it, from which any candidate is taken
+_ASKS_OF_THE_PAST = ("past", "when", "amount", "several", "of_assistant", "last_time", "dated")
 _CONSIDERED = 60
-_MOST_MISSES = 3
+_LONGEST = 1.2  # characters of a sure hit, for each token of the budget
+_MOST_MISSES, _MOST_OF_TOOLS = 3, 3
 _SENTENCE, _FRAGMENT = 130, 40  # characters
-_NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
 _ASKS = cues.BIT["asks"] | cues.BIT["request"]
 
 
@@ -33,7 +38,8 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     for ranking in rankings:
         if ranking.gate >= GATE and (ranked := ranking.best(_CONSIDERED)):
             chosen.note_prompt(ranking.evidence)
-            least = np.where(ranking.supported(), _LEAST_SHARE, _LEAST_UNSUPPORTED_SHARE) * ranked[0].share
+            best, usual = ranked[0].share, _least_share(ranking)
+            least = np.where(ranking.supported(), usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
             wanted += [each for each in ranked if each.share >= least[each.slot] and not each.repeat]
     misses = 0
     for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), parsed.words):
@@ -41,6 +47,19 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
         if misses == _MOST_MISSES:
             break
     return sorted(chosen.matches, key=lambda match: -match.score)
+
+
+def _least_share(ranking: Ranking) -> float:
+    asked = ranking.described.asked
+    if asked["sums_up"] or asked["date_share"] == 1 or asked["names_speaker"]:
+        return _FOR_A_QUESTION
+    if asked["sentences"] and asked["resumes"]:
+        return _FOR_OTHER_WORK
+    if asked["advice"] and not (asked["past"] or asked["of_assistant"]):
+        return _FOR_ADVICE
+    is_question = asked["question"] and asked["personal"] and not asked["sentences"]
+    is_about_the_past = any(map(asked.get, _ASKS_OF_THE_PAST)) and (asked["question"] or not asked["personal"])
+    return _FOR_A_QUESTION if is_question or is_about_the_past else _FOR_OTHER_WORK
 
 
 def _newest_rival_first(wanted: list[Ranked], words: Words) -> Iterator[Ranked]:
@@ -82,7 +101,12 @@ class _Chosen:
         fingerprint = int(index["fingerprint"][ranked.row])
         if fingerprint in self._prints or any(match.source.id == source.id for match in self.matches):
             return True
-        size = int(_SENTENCE + min(1.0, 3 * ranked.share) * self._budget * tokens.CHARACTERS / 3)
+        if (
+            index["role"][ranked.row] == TOOL
+            and sum(not m.source.said or m.source.role == "tool" for m in self.matches) >= _MOST_OF_TOOLS
+        ):
+            return True
+        size = int(_SENTENCE + ranked.share * self._budget * _LONGEST)
         match = ranked.match(size)
         terms = _terms(self._words, match)
         if self._repeats(source, terms):
@@ -91,6 +115,8 @@ class _Chosen:
         if not (asked_before and index["cues"][ranked.row] & _ASKS):
             # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
             least = _SENTENCE if self.matches else _FRAGMENT // 2
+            if (pretence := pretence_of(ranked)) and not (self._has(pretence) or self._add(pretence)):
+                return False
             while not self._add(match):
                 if size <= least:
                     return False
@@ -98,12 +124,15 @@ class _Chosen:
                 match = ranked.match(size)
             self._prints.add(fingerprint)
             self._said.append((source, terms))
-            if neighbour := _neighbour(ranked.ranking, ranked):
+            if neighbour := context_of(ranked):
                 self._add(neighbour)
         return True
 
+    def _has(self, match: Match) -> bool:
+        return any(other.source.id == match.source.id for other in self.matches)
+
     def _add(self, match: Match) -> bool:
-        if any(other.source.id == match.source.id for other in self.matches):
+        if self._has(match):
             return False
         *shared, own = block.parts(match, self._zone)
         cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
@@ -126,23 +155,3 @@ class _Chosen:
 
 def _terms(words: Words, match: Match) -> set[int]:
     return words.ids(match.source.text[match.start : match.end])
-
-
-def _neighbour(ranking: Ranking, ranked: Ranked) -> Match | None:
-    """Return the question that a short reply answers, or the answer to a question that matched."""
-    index, row, allowed = ranking.index, ranked.row, ranking.evidence.allowed
-    before, after = index["before"][row], index["after"][row]
-    asks = index["cues"][row] & cues.BIT["ends_asking"]
-    if not asks and index["length"][row] <= _NEEDS_CONTEXT and allowed[before]:
-        source = index.source(before)
-        leans = ranking.features["before"][ranked.slot] > 0 or index["length"][row] <= 2
-        if leans and index["cues"][before] & cues.BIT["ends_asking"] and source.role != "tool":
-            end = len(source.text)
-            start = 0 if end <= 2 * _SENTENCE else source.text.find(" ", end - _SENTENCE) + 1 or end - _SENTENCE
-            return Match(source, start, end, ranked.score, "the question that a hit answers")
-    statement = index["cues"][row] & (cues.STANDING | cues.BIT["event"])
-    if asks and not statement and ranked.share >= 0.2 and ranked.source.role == "user" and allowed[after]:
-        source = index.source(after)
-        end = max([end for _, end in analysis.passage_bounds(source) if end <= 3 * _SENTENCE], default=2 * _SENTENCE)
-        return Match(source, 0, end, ranked.score, "the reply to a hit")
-    return None

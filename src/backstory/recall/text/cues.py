@@ -44,6 +44,13 @@ QUERY = _compile(
     several=r"(?:what|which) (?:\w+ )?\w{2,}[^s\W]s (?:has|have|does|do|did|are)|all|both|kinds|types|order",
     latest=r"now|current\w*|latest|recent\w*|still|these days|so far",
     identity=r"who (?:am i|i am)|about (?:me|myself)|(?:know|remember) me|my name|am i called",
+    resumes=r"continu\w+|carry on|resume|(?:get|go|going|come|coming|i'm|i am) back|pick\w* (?:\w+ )?up"
+    r"|le(?:ft|ave) off|next steps?|next(?=\?)|where were we|i'm ready|let's|(?:an|quick) update"
+    r"|we (?:\w+ )?(?:were|discussed|talked|made|planned|agreed|did)",
+    last_time=r"last time|(?:last|previous|latest|most recent) (?:chat|conversation|session|talk|discussion)|just now"
+    r"|where (?:were|did|had) we|i just (?:say|said|ask|asked|tell|told)",
+    sums_up=r"sum(?:ming)? (?:\w+ )?up|summar\w+|recap|overview|so far|timeline|in (?:what |which )?order"
+    r"|catch me up|everything|all (?:that )?(?:i|we)|walk me through",
     task=r"^(?:please |can you |could you )?(?:write|explain|translate|define|convert|calculate|compute|solve|describe"
     r"|prove|list|name|spell|compare|summari[sz]e|tell me a|give me a)",
 )
@@ -55,7 +62,22 @@ COUNTED = _compile(
     second_persons=r"[Yy]our?",
 )
 
-MESSAGE_NAMES = (*MESSAGE, "asks", "ends_asking")
+# These open and close a stretch of a conversation in which the user's words are not about themselves.
+PRETENCE = {
+    "pretends": re.compile(
+        r"\b(?:(?:let's|lets|we'll|to|can we|we) (?:do an? |start an? )?(?:role.?play|pretend)|^(?:role.?play|pretend)"
+        r"|(?:stay|remain) in character|i(?:'ll| will) (?:play|be playing) (?:an?|the|as)"
+        r"|you(?:'ll| will)? play (?:an?|the|my)"
+        r"|my character is|(?:next|following) messages? (?:is|are|will be)|rollenspiel|juego de rol|jeu de role"
+        r"|gioco di ruolo|ролев\w+ игр\w+)\b|角色扮演|ロールプレイ|역할극"
+    ),
+    "stops_pretending": re.compile(
+        r"\b(?:(?:stop|end|done|enough|finish\w*|quit|exit|pause) (?:\w+ ){0,3}(?:role.?play\w*|pretend\w*|game|scene)"
+        r"|out of character|ooc|in real life|for real|back to (?:reality|real life))\b"
+    ),
+}
+
+MESSAGE_NAMES = (*MESSAGE, *PRETENCE, "asks", "ends_asking")
 BIT = {name: 1 << i for i, name in enumerate(MESSAGE_NAMES)}
 STANDING = BIT["taste"] | BIT["limit"] | BIT["identity"]  # what stays true, and bears on later requests
 
@@ -67,6 +89,9 @@ def counts(text: str) -> bytes:
 
 def of_message(text: str) -> int:
     """Return a bit for each of `MESSAGE_NAMES` that holds."""
-    holds = [*(pattern.search(text) for pattern in MESSAGE.values()), "?" in text or "？" in text]
+    holds = [
+        *(pattern.search(text) for pattern in (*MESSAGE.values(), *PRETENCE.values())),
+        "?" in text or "？" in text,
+    ]
     holds.append(text.rstrip().endswith(("?", "？")))
     return sum(1 << i for i, found in enumerate(holds) if found)

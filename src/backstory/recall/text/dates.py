@@ -16,16 +16,29 @@ _UNITS = {"day": 1, "week": 7, "month": 30, "year": 365}
 _SEASONS = {"spring": 3, "summer": 6, "autumn": 9, "fall": 9, "winter": 12}
 _NEAR_DAYS = {"day before yesterday": -2, "yesterday": -1, "last night": -1, "tomorrow": 1}
 
+# Except after a preposition of time, "may" before a word is the verb, unless that word can follow a date.
+_MAY = (
+    r"(?:(?<=in )|(?<=during )|(?=may(?! [a-z])|may (?:i|we|you|s?he|they|it|my|our|the|an?|and|or|but|in|on|at|to|for"
+    r"|of|with|about|when|is|was|last|this|next)\b))may"
+)
 _MONTH = (
-    "(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    f"(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|{_MAY}|june?|july?|aug(?:ust)?"
     "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
 )
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _AMOUNT = rf"(?P<count>\d{{1,3}}|{'|'.join(_COUNTS)})(?: of)? (?P<unit>{'|'.join(_UNITS)})s?"
 _HINT = re.compile(
-    rf"\d[-./ ,]|\d\d|\d[snrt]|day|night|morning|evening|tomorrow|week|month|year|{'|'.join([*_MONTHS, *_SEASONS])}"
+    rf"\d[-./ ,月월]|\d\d|\d[snrt]|day|night|morning|evening|tomorrow|week|month|year|{'|'.join([*_MONTHS, *_SEASONS])}"
 )
+
+_VERB = re.compile(
+    r"\b(?:(?P<future>will|\w+'ll|going to|gonna|next|due|plans?|planning|(?:booked|planned|scheduled|set)(?= for)"
+    r"|(?:gets?|getting|be) \w+ed)"
+    r"|(?P<past>last|was|were|did|had|went|got|took|made|saw|met|said|told|bought|came|left|ate|\w{2,}[^e\W]ed)"
+    r"|(?P<present>is|are|am|\w+'m))\b"
+)
+_SENTENCE_END, _REACH = re.compile(r"[.!?]\s|\n"), 100
 
 Days = tuple[date, date]  # the first and the last
 
@@ -65,8 +78,28 @@ def _calendar(found: re.Match[str], today: date) -> Days:
     day = int(parts.get("day") or 0)
     if month > 12 or (day <= 12 and "/" in found[0] and not found[0].startswith(parts["year"])):
         month, day = day, month  # 3/4/2024 and 3/14/2024 are written month first
-    year = int(parts["year"] or today.year - ((month, day) > (today.month, today.day)))
+    year = int(
+        parts["year"] or today.year + _years_ahead(found, (month - today.month) * 31 + (day and day - today.day))
+    )
     return (date(year, month, day),) * 2 if "day" in parts else _months(year, month)
+
+
+def _years_ahead(found: re.Match[str], days_ahead: int) -> int:
+    """A date with no year is the last one or the next, as its sentence's tense says, and otherwise the nearest."""
+    match None if found[0].startswith("this ") else _tense(found):
+        case "past":
+            return -(days_ahead > 0)
+        case "future":
+            return int(days_ahead < 0)
+    return round(-days_ahead / 372)
+
+
+def _tense(found: re.Match[str]) -> str | None:
+    """Go by the verb that is nearest before the date, or else by the first after it."""
+    before = _SENTENCE_END.split(found.string[max(found.start() - _REACH, 0) : found.end()])[-1]
+    after = _SENTENCE_END.split(found.string[found.end() : found.end() + _REACH])[0]
+    verbs = [*_VERB.finditer(before)][-1:] or [*_VERB.finditer(after)][:1]
+    return verbs[0].lastgroup if verbs else None
 
 
 def _amount(found: re.Match[str]) -> int:
@@ -80,7 +113,8 @@ def _ago(found: re.Match[str], today: date) -> Days:
 
 def _weekday(found: re.Match[str], today: date) -> Days:
     back = (today.weekday() - _WEEKDAYS.index(found["name"])) % 7
-    shift = 7 - back if found["which"] == "next" else -(back or 7)
+    is_ahead = found["which"] == "next" or (found["which"] == "on" and _tense(found) in ("future", "present"))
+    shift = 7 - back if is_ahead else -(back or 7)
     return _around(today, shift, shift)
 
 
@@ -106,10 +140,11 @@ def _near(found: re.Match[str], today: date) -> Days:
 
 
 _RULES: list[tuple[re.Pattern[str], Callable[[re.Match[str], date], Days]]] = [
-    (re.compile(rf"\b(?:{pattern})\b"), read)
+    (re.compile(rf"(?<![a-z\d_])(?:{pattern})(?![a-z\d_])"), read)
     for pattern, read in (
         (rf"{_YEAR}[-/](?P<month>\d\d?)[-/]{_DAY}", _calendar),
         (rf"{_DAY}[./-](?P<month>\d\d?)[./-]{_YEAR}", _calendar),
+        (rf"(?:{_YEAR}[年년] ?)?(?P<month>\d\d?)[月월] ?(?P<day>\d\d?)[日号일]", _calendar),
         (rf"{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?", _calendar),
         (rf"{_MONTH}\.? {_DAY}(?:,? ?{_YEAR})?", _calendar),
         (rf"{_MONTH},? (?:of )?{_YEAR}", _calendar),

@@ -8,9 +8,9 @@ _LONGEST = 320
 _BREAK = re.compile(r"(?<!\d)[.!?][\"')\]]*\s+|\d\d[.!?]\s+|[。！？]+|\n\s*")
 
 
-def split(text: str, shortest: int = _SHORTEST, longest: int = _LONGEST) -> list[int]:
-    """Return where each passage ends. Those of a very long text are longer, so that there are at most `MOST`."""
-    shortest = max(shortest, len(text) // MOST + 1)
+def split(text: str, shortest: int = _SHORTEST, longest: int = _LONGEST, most: int = MOST) -> list[int]:
+    """Return where each passage ends. Those of a very long text are longer, so that there are at most `most`."""
+    shortest = max(shortest, len(text) // most + 1)
     longest = max(longest, 2 * shortest)
     ends, start = [], 0
     while len(text) - start > shortest * 1.5:

@@ -30,16 +30,12 @@ def rarity(ids: Array) -> Floats:
 
 
 def expand(ids: Array) -> tuple[Ints, Array, Floats]:
-    """Return the terms and those related to them, as: which of `ids` each stands for, its id, its closeness."""
+    """Return the terms that are related to these, as: which of `ids` each stands for, its id, its closeness."""
     listed, rows = _rows(ids)
     table = _table()
     neighbours = table["ids"][table["neighbours"][rows[listed]]]
     closeness = table["fiftieths"][rows[listed]].ravel() / np.float32(50)
-    return (
-        np.concatenate([np.arange(len(ids)), np.repeat(np.flatnonzero(listed), neighbours.shape[1])]),
-        np.concatenate([ids, neighbours.ravel()]),
-        np.concatenate([np.ones(len(ids), np.float32), closeness.clip(max=0.9)]),
-    )
+    return np.repeat(np.flatnonzero(listed), neighbours.shape[1]), neighbours.ravel(), closeness.clip(max=0.9)
 
 
 def _rows(ids: Array) -> tuple[Array, Ints]:

@@ -3,11 +3,12 @@
 import re
 import threading
 from collections.abc import Callable
+from functools import cache
 from zlib import crc32
 
 import Stemmer
 
-from backstory.recall.text.language import fold, stop_words
+from backstory.recall.text.language import first_person_words, fold, stop_words
 
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _HANGUL = "\uac00-\ud7af"
@@ -38,9 +39,15 @@ def tokens(text: str) -> list[str]:
     return _TOKEN.findall(fold(text))
 
 
+def is_in_first_person(lowered: str) -> bool:
+    """Tell whether text in another language than English says "I", "my" or the like."""
+    pieces = {piece for token in tokens(lowered) for piece in (token, *(token if is_unspaced(token) else ()))}
+    return not first_person_words().isdisjoint(pieces)
+
+
 def term_id(term: str) -> int:
     """Return the number that stands for a term in an index."""
-    return crc32(term.encode())
+    return crc32(term.encode(errors="replace"))
 
 
 class _Stemming(threading.local):
@@ -49,8 +56,8 @@ class _Stemming(threading.local):
     def __init__(self, language: str) -> None:
         try:
             self.stem: Callable[[str], str] = Stemmer.Stemmer(language, 0).stemWord
-        except KeyError:  # Snowball has none for this language
-            self.stem = str
+        except KeyError:  # Snowball has none for this language, and its writers borrow English words
+            self.stem = Stemmer.Stemmer("en", 0).stemWord
 
 
 class Words:
@@ -60,10 +67,13 @@ class Words:
         self.language = language
         self.stop = stop_words(language)
         self._stemming = _Stemming(language)
+        self._irregular = _IRREGULAR if language == "en" else {}
         self._known: dict[str, list[int]] = {}
 
     def terms(self, token: str) -> list[str]:
         """Return the terms of one token. A stop word has none."""
+        if token in self.stop:
+            return []
         if is_unspaced(token):
             pairs = [token[i : i + 2] for i in range(len(token) - 1)] or [token]
             found = dict.fromkeys(pairs + _WORD_CHARACTERS.findall(token))
@@ -71,7 +81,10 @@ class Words:
         token = token[:_LONGEST]
         parts = [token] if token.isalpha() and token[1:].islower() else _JOINT.split(token)
         words = [word for part in [*parts, token][: len(parts) + (len(parts) > 1)] if (word := part.casefold())]
-        return [self._stemming.stem(_IRREGULAR.get(word, word)) for word in words if word not in self.stop]
+        return [self.stem(word) for word in words if word not in self.stop]
+
+    def stem(self, word: str) -> str:
+        return self._stemming.stem(self._irregular.get(word, word))
 
     def ids(self, text: str) -> set[int]:
         """Return the ids of the text's terms."""
@@ -86,3 +99,6 @@ class Words:
                     known[chunk] = ids
             found.update(ids)
         return found
+
+
+words_of = cache(Words)

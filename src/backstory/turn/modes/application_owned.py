@@ -136,6 +136,7 @@ def _surroundings(services: Services, request: Request, resent: _Resent, followe
         log_key=followed.end.log_key if followed.end else "",
         entry_ids=_stored_ids(followed, length),
         riders=_kept_by_provider(services, scope, followed) if at_provider else list(resent.riders.values()),
+        last_said=resent.view.head.updated if resent.view else 0,
         previous="\n".join(incoming.reading(i).content.text for i in range(max(resent.length - 2, 0), resent.length)),
     )
 

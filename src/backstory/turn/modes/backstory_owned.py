@@ -180,7 +180,12 @@ def _with_recall(
         if not prompt.start:
             return unchanged
         pinned = [note for note in around.pinned if note.at <= record.at]
-        around = replace(around, pinned=pinned, spare=0 if around.earlier.opened else around.spare)
+        around = replace(
+            around,
+            pinned=pinned,
+            spare=0 if around.earlier.opened else around.spare,
+            earlier=around.earlier._replace(last_said=0),
+        )
     attached = attach(services, scope, new.lines, position, around)
     if not attached.rider:
         return prompt, attached, ()
@@ -190,6 +195,10 @@ def _with_recall(
 
 def _surroundings(loaded: Loaded, fitted: Fitted) -> Surroundings:
     tail, total = loaded.tail, fitted.prompt.sum
+    today, last_said = (
+        total.stamps[-1].today if total.stamps else "",
+        tail.steps[-1].lines[-1].record.at if tail.steps else 0,
+    )
     return Surroundings(
         loaded.shelves,
         loaded.standing,
@@ -197,7 +206,7 @@ def _surroundings(loaded: Loaded, fitted: Fitted) -> Surroundings:
         tail.log.key,
         Shown.of([*total.ids, *tail.leaving], total.quoted),
         tail.last_turn(),
-        Earlier(total.is_briefed, total.stamps[-1].today if total.stamps else "", total.briefed, fitted.prompt.start),
+        Earlier(total.is_briefed, today, total.briefed, fitted.prompt.start, last_said),
         fitted.allowance,
         fitted.briefing_share,
         fitted.spare,

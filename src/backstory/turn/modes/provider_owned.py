@@ -37,6 +37,7 @@ class ProviderOwned(RoundTrip):
                 entry_ids=(entry_id for step in tail.steps for entry_id in step.ids),
                 riders=[step.rider for step in tail.steps if step.rider],
                 previous=tail.last_turn(),
+                last_said=tail.view.head.updated,
             )
             attached = attach(services, scope, new.lines, position, around)
         return cls(services, request, tail, new, attached)
