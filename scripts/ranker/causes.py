@@ -1,4 +1,4 @@
-"""Fit the small turn of a query's vector towards what the query may follow from, and rewrite it. It needs PyTorch.
+"""Fit what is read off a query's vector: what it may follow from, and whether it needs the past. It needs PyTorch.
 
     python scripts/ranker/causes.py FOLDER
 
@@ -6,6 +6,7 @@ It learns to pass over the messages of the folder's users. None of its examples 
 """
 
 import random
+import re
 import sys
 from pathlib import Path
 
@@ -22,6 +23,18 @@ from backstory.recall.embed.meaning import CAUSES
 from backstory.recall.index.cutting import worth_embedding
 
 RANK, EPOCHS, BATCH, OTHERS_OF_A_SET = 32, 6, 128, 2500
+RECALLS = re.compile(r"(?i)\b(?:did (?:i|we|you)|my|our|remind|last time|earlier|you (?:said|gave|\w+ed))\b")
+
+
+def fit_needs_past(personal, general):
+    line = nn.Linear(personal.shape[1], 1)
+    optimizer = torch.optim.Adam(line.parameters(), 0.05)
+    for _ in range(500):
+        optimizer.zero_grad()
+        loss = functional.softplus(-line(personal)).mean() + functional.softplus(line(general)).mean()
+        (loss + 5e-4 * line.weight.square().sum()).backward()
+        optimizer.step()
+    return torch.cat([line.weight[0], line.bias])
 
 
 def main(folder):
@@ -49,6 +62,17 @@ def main(folder):
         functional.cross_entropy(20 * cosines, torch.arange(len(picks))).backward()
         optimizer.step()
     weights = {"narrow": narrow.weight, "widen": widen.weight, "shift": widen.bias}
+    asked = histories.rows("../../profile/examples/requests.txt") + histories.rows(
+        "../../profile/examples/others-plain.txt"
+    )
+    asked = [text for sort, text in asked if sort in ("none", "general")]
+    recalling, general = (
+        functional.normalize(
+            torch.tensor(np.array(encoder.embed([t for t in asked if bool(RECALLS.search(t)) == does])))
+        )
+        for does in (True, False)
+    )
+    weights["needs_past"] = fit_needs_past(torch.cat([queries, *10 * [recalling]]), general)
     np.savez_compressed(CAUSES, **{name: value.detach().half().numpy() for name, value in weights.items()})
 
 

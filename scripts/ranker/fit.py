@@ -58,7 +58,7 @@ def fit_order(cases, kind):
     names = usable([*cases[0].described.features, *cases[0].described.asked], kind)
     tables = (table(case.described.features | case.described.asked, names, len(case.labels)) for case in cases)
     groups = list(zip(tables, (case.labels for case in cases), order_weights(cases), strict=True))
-    return train(names, groups, softmax_gradient, units=12, members=3, steps=2500, decay=0.008, noise=0.25)
+    return train(names, groups, softmax_gradient, units=10, members=4, steps=1500, decay=0.008, noise=0.25)
 
 
 def fit_spread(cases, kind, order):

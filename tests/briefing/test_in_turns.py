@@ -103,12 +103,10 @@ def test_a_new_day_is_told_once(wrapped, monkeypatch):
 @pytest.mark.parametrize("scope", [{}, {"conversation": None}, {"user": "stranger"}], ids=str)
 @pytest.mark.parametrize(("hours", "told"), [(90 * 24, "90 days ago, on"), (9, "9 hours ago, on"), (2, None)])
 def test_a_pause_in_a_conversation_is_told_once(wrapped, monkeypatch, scope, hours, told):
-    app, history = wrapped.but(**scope), [user("My interview is tomorrow.")]
-    history += app.say(history)
-    later = time.time() + hours * 3600 + 1
-    monkeypatch.setattr(time, "time", lambda: later)
-    for text in ("Any advice?", "Go on."):
-        history += [user(text), *app.say([*history, user(text)])]
+    app, history, later = wrapped.but(**scope), [], time.time() + hours * 3600 + 60
+    for text in ("My interview is tomorrow.", "Any advice?", "Go on."):
+        history += [user(text), assistant(text_of(app.say([*history, user(text)])[-1]))]
+        monkeypatch.setattr(time, "time", lambda: later)
     assert (app.prompt.count(f"The previous message was {told or ''}"), broken_prefixes(app.turns)) == (bool(told), 0)
 
 

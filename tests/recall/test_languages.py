@@ -46,7 +46,7 @@ def test_words_are_found_inside_sentences_of_any_script(alex):
         ("J'ai vendu mes chevaux.", "Où est mon cheval ?", "Quelle est la racine de seize ?"),
         ("У меня аллергия на клубнику.", "Мне можно торт с клубникой?", "Какая высота у Эвереста?"),
         ("我的名字叫王芳。", "我叫什么名字？", "地球的半径是多少？"),
-        ("Ninapenda kahawa.", "kahawa", "Mlima mrefu zaidi?"),
+        ("Ninapenda kunywa kahawa kila asubuhi.", "kahawa", "Mlima mrefu zaidi duniani ni upi?"),
     ],
 )
 def test_stems_and_stop_words_follow_the_text(alex, text, question, unrelated):

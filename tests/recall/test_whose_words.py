@@ -88,7 +88,7 @@ def test_a_gateways_header_is_no_evidence(person, embedder, tmp_path):
     )
     for alex in (first, person(tmp_path / "memory.db", embedder=embedder)):
         assert alex.recall(stamped(8, "What is 17 times 23?")).status == "nothing"
-        assert alex.recall(stamped(9, "Thanks!")).status == "skipped"
+        assert alex.recall(stamped(9, "Thanks!")).status == "nothing"
         assert alex.recall(stamped(9, "Which locker is mine?")).hits[0].text == "…My locker is number 12."
         assert alex.memory.health().backlog == 0
     assert "I'm allergic to sesame." in [fact.text for fact in first.user.profile()]

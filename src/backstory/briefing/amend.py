@@ -34,7 +34,15 @@ def needed(
         said = known[i].statement
         is_asker = speaker is None or said.speaker in (speaker, None)
         fits = chance >= _NEEDED and said.tokens + _DATED_TOKENS <= room
-        if fits and is_asker and id(known[i]) not in skipped and not said.pinned and lacking([known[i]], shown):
+        is_pasted = any(said.passage.overlap(*each) for each in request.boilerplate.get(said.passage.id, ()))
+        if (
+            fits
+            and is_asker
+            and not is_pasted
+            and id(known[i]) not in skipped
+            and not said.pinned
+            and lacking([known[i]], shown)
+        ):
             chosen.append((known[i], min(chance * _SURE_AT, 1)))
             room -= said.tokens + _DATED_TOKENS
     return chosen

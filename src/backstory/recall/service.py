@@ -1,7 +1,7 @@
 """Searches and recalls. A search waits and raises; a recall keeps to its deadline and fails open."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -20,6 +20,7 @@ from backstory.recall.embed.model import Model
 from backstory.recall.index.analyzer import Analyzer
 from backstory.recall.index.background import Indexer
 from backstory.recall.index.synced import SyncedIndex
+from backstory.recall.text.boilerplate import Ranges
 from backstory.recall.text.language import is_small_talk
 from backstory.recall.values import Allowance, Match, Query, ShelfAt, Shown
 from backstory.records import Recall
@@ -43,6 +44,7 @@ class Understood(NamedTuple):
     text: str  # without boilerplate
     is_english: bool
     vector: "Floats | None"  # if a built-in encoder made one
+    boilerplate: Mapping[str, Ranges] = {}  # in the user's messages, by id
 
 
 class Recollection(NamedTuple):
@@ -164,7 +166,11 @@ class Recaller:
             matches = [_with_shelf(match, others) for match in choose(evidence, budget)]
         sense = evidence[0].sense if evidence and asked.model and asked.model.built_in else None
         return Recollection(
-            matches, "found", Understood(asked.parsed.query.text, asked.parsed.english, sense and sense.vector)
+            matches,
+            "found",
+            Understood(
+                asked.parsed.query.text, asked.parsed.english, sense and sense.vector, synced[0].index.boilerplate
+            ),
         )
 
     def _synced(self, shelves: Sequence[ShelfAt], deadline: float) -> list[SyncedIndex]:

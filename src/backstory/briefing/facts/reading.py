@@ -27,7 +27,7 @@ FACT, FOREIGN, COST, CHANGE, ADDS, OPENS, CLOSES = range(len(OUTPUTS))
 _WORTH_ENCODING = -6.5  # the words' logit under which a sentence is so unlike a fact that the encoder is spared
 _MOST_ENCODED = 60
 _SHARE_OF_WORDS = 0.2  # in a judgement by both
-_LEAST_SURENESS, _MOST_FOREIGN = 0.08, 0.4
+_LEAST_SURENESS, _LEAST_OF_A_QUESTION, _MOST_FOREIGN = 0.08, 0.6, 0.4
 _CLEAR_KIND = 0.65  # a sentence that is of no kind in particular is less likely to be a fact
 _PRETENDS, _STOPS_PRETENDING = 0.8, 0.3
 _TRIMMED_OVER, _NEEDED_TAG = 60, 0.15  # characters; and how much a clause must help to state the fact, to be quoted
@@ -75,7 +75,8 @@ def read(source: Source, language: str, encoder: Encoder | Multilingual | None) 
         return Read([])
     judged = _judge(text, bounds, encoder)
     chances = sigmoid(np.array([sentence.logits[: len(OUTPUTS)] for sentence in judged]))
-    own = (chances[:, FACT] >= _LEAST_SURENESS) & (chances[:, FOREIGN] <= _MOST_FOREIGN)
+    least = [_LEAST_OF_A_QUESTION if text[each.end - 1] in "?？" else _LEAST_SURENESS for each in judged]
+    own = (chances[:, FACT] >= least) & (chances[:, FOREIGN] <= _MOST_FOREIGN)
     trimmed = (_trimmed(text, sentence, encoder) for sentence, is_own in zip(judged, own, strict=True) if is_own)
     quotable = (_without_bullet(text, sentence) for sentence in trimmed)
     return Read(

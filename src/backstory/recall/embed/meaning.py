@@ -41,6 +41,7 @@ class Sense(NamedTuple):
 
     vector: Floats
     cause: Floats | None  # lies near what the query may follow from, as a recipe does from an allergy
+    needs_past: float  # from -1, if its answer is the same for everyone, to 1
     scale: tuple[float, float]  # the factor and the offset that turn its cosines into the default encoder's
 
 
@@ -53,7 +54,11 @@ class Meaning:
 
     def of_query(self, texts: Sequence[str]) -> Sense:
         vector = _unit(self.embed([self._prefixes[0] + text for text in texts]).sum(0))
-        return Sense(vector, _unit(vector + _towards_causes(vector)) if self._is_built_in else None, self._scale)
+        if not self._is_built_in:
+            return Sense(vector, None, 0.0, self._scale)
+        narrow, widen, shift, needs_past = _causes()
+        cause = _unit(vector + np.einsum("oi,i->o", widen, np.einsum("oi,i->o", narrow, vector)) + shift)
+        return Sense(vector, cause, float(np.tanh(needs_past @ np.append(vector, 1) / 2)), self._scale)
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return a unit vector for each text."""
@@ -108,15 +113,10 @@ def _unit(vectors: Floats) -> Floats:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)  # type: ignore[no-any-return]
 
 
-def _towards_causes(vector: Floats) -> Floats:
-    narrow, widen, shift = _causes()
-    return np.einsum("oi,i->o", widen, np.einsum("oi,i->o", narrow, vector)) + shift  # type: ignore[no-any-return]
-
-
 @cache
 def _causes() -> list[Floats]:
     with no_fork, np.load(CAUSES) as arrays:  # numpy imports what it needs for this as it goes
-        return [arrays[name].astype(np.float32) for name in ("narrow", "widen", "shift")]
+        return [arrays[name].astype(np.float32) for name in ("narrow", "widen", "shift", "needs_past")]
 
 
 def _quantize(vectors: list[Floats]) -> tuple[bytes, bytes]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from backstory.errors import InvalidInput
 from backstory.recall.embed.encoder import DEFAULT, Encoder
-from backstory.recall.embed.multilingual import Multilingual
+from backstory.recall.embed.multilingual import UNREAD, Multilingual
 from backstory.recall.embedders import Embedder, OpenAIEmbedder
 from backstory.runtime.cached import cached_property
 
@@ -67,7 +67,9 @@ class Models:
 
     def of(self, language: str) -> Model | None:
         """Return the model for text in this language, if any can read it."""
-        return self.second if language != "en" and self.first and self.first.built_in else self.first
+        if language == "en" or not (self.first and self.first.built_in):
+            return self.first
+        return None if language in UNREAD else self.second
 
 
 def _resolve(embedder: Any) -> Embedder | None:

@@ -18,6 +18,7 @@ MODEL = Repository(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 )
 GRAPH, MAP = Path(__file__).with_name("multilingual.onnx"), Path(__file__).with_name("multilingual.npz")
+UNREAD = ("ga", "ne", "sw", "ta")  # languages that are detected, and that it was not trained on
 LAYERS, WIDTH = 12, 384
 _MOST_TOKENS = 128  # as it was trained
 _START, _END, _UNKNOWN = 0, 2, 3  # the model numbers these itself, and every other piece one above SentencePiece

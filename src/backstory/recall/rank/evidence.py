@@ -96,7 +96,7 @@ class Evidence:
         if not holders.all():
             more = spellings.typos(self.parsed, holders == 0)
             if self.index.boilerplate:
-                more = spellings.joined(more, spellings.in_boilerplate(spelled, holders == 0))
+                more = spellings.joined(more, spellings.in_boilerplate(self.parsed, spelled, holders == 0))
             if len(more[0]):
                 spelled, holders = spellings.joined(spelled, more), holders + self._holders(more)
         return spelled, holders

@@ -39,6 +39,7 @@ class Description:
     embedded: bool
     kind: str  # which of the fitted models suits it
     history: int  # the number of sources in the index
+    needs_past: float
 
 
 def describe(evidence: Evidence, candidates: Candidates) -> Description:
@@ -67,6 +68,7 @@ def describe(evidence: Evidence, candidates: Candidates) -> Description:
         embedded,
         kind,
         len(index.sources),
+        evidence.sense.needs_past if evidence.sense else 0.0,
     )
 
 

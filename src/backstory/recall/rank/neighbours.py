@@ -4,7 +4,7 @@ import numpy as np
 
 from backstory.recall.index import cutting
 from backstory.recall.rank.ranking import Ranked
-from backstory.recall.text import cues
+from backstory.recall.text import boilerplate, cues
 from backstory.recall.values import Match
 
 _SENTENCE = 130  # characters
@@ -40,8 +40,9 @@ def context_of(ranked: Ranked) -> Match | None:
         source = index.source(before)
         leans = ranking.features["before"][ranked.slot] > 0 or index["length"][row] <= 2
         if leans and index["cues"][before] & cues.BIT["ends_asking"] and source.role != "tool":
-            end = len(source.text)
-            start = 0 if end <= 2 * _SENTENCE else source.text.find(" ", end - _SENTENCE) + 1 or end - _SENTENCE
+            start, end = boilerplate.rest(len(source.said), index.boilerplate.get(source.id, ()))[-1]
+            if end - start > 2 * _SENTENCE:
+                start = source.text.find(" ", end - _SENTENCE, end) + 1 or end - _SENTENCE
             return Match(source, start, end, ranked.score, "the question that a hit answers")
     statement = index["cues"][row] & (cues.STANDING | cues.BIT["event"])
     if asks and not statement and ranked.share >= 0.2 and ranked.source.role == "user" and allowed[after]:

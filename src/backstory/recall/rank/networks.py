@@ -118,7 +118,7 @@ def gate_inputs(described: Description, share: Floats) -> dict[str, float]:
         described.asked
         | {name: float(features[name] @ lead) for name in _ABSOLUTE if name in features}
         | {f"best_{name}": float(features[name].max()) for name in ("cover", "cosine", "cause") if name in features}
-        | {"history": float(np.log(min(described.history, 1000))) / 5}
+        | {"history": float(np.log(min(described.history, 1000))) / 5, "needs_past": described.needs_past}
     )
 
 

@@ -56,6 +56,11 @@ class Ranking:
         rows = np.flatnonzero(self.index["cues"] & (cues.BIT["pretends"] | cues.BIT["stops_pretending"]))
         return rows[self.index["role"][rows] == USER]  # type: ignore[no-any-return]
 
+    def has_all_words(self) -> bool:
+        """Tell whether one passage has every word of a query of several. The gate may miss that in a long answer."""
+        several = self.features["exact_terms"] >= np.log1p(2) - 1e-6
+        return bool((several & (self.features["exact"] > 0.999) & (self.features["passage"] > 0.999)).any())
+
     def supported(self) -> Array:
         """Tell which candidates, or their neighbours, plainly touch the query's topic, or limit what it may advise."""
         features = self.features

@@ -14,6 +14,7 @@ from backstory.recall.rank.neighbours import context_of, pretence_of
 from backstory.recall.rank.parsing import Parsed
 from backstory.recall.rank.ranking import Ranked, Ranking
 from backstory.recall.text import cues
+from backstory.recall.text.language import is_small_talk
 from backstory.recall.text.words import Words
 from backstory.recall.values import Match
 
@@ -36,7 +37,7 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     chosen = _Chosen(parsed, budget)
     wanted = []
     for ranking in rankings:
-        if ranking.gate >= GATE and (ranked := ranking.best(_CONSIDERED)):
+        if (ranking.gate >= GATE or ranking.has_all_words()) and (ranked := ranking.best(_CONSIDERED)):
             chosen.note_prompt(ranking.evidence)
             best, usual = ranked[0].share, _least_share(ranking)
             least = np.where(ranking.supported(), usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
@@ -111,8 +112,7 @@ class _Chosen:
         terms = _terms(self._words, match)
         if self._repeats(source, terms):
             return True
-        asked_before = source.text.strip().casefold() == self._asked
-        if not (asked_before and index["cues"][ranked.row] & _ASKS):
+        if not self._is_empty(source):
             # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
             least = _SENTENCE if self.matches else _FRAGMENT // 2
             if (pretence := pretence_of(ranked)) and not (self._has(pretence) or self._add(pretence)):
@@ -124,9 +124,15 @@ class _Chosen:
                 match = ranked.match(size)
             self._prints.add(fingerprint)
             self._said.append((source, terms))
-            if neighbour := context_of(ranked):
+            if (neighbour := context_of(ranked)) and not self._is_empty(neighbour.source):
                 self._add(neighbour)
         return True
+
+    def _is_empty(self, source: Source) -> bool:
+        """Tell whether it is only an acknowledgement, or this very request made before."""
+        if source.role == "assistant":
+            return is_small_talk(source.text)
+        return source.text.strip().casefold() == self._asked and bool(cues.of_message(self._asked) & _ASKS)
 
     def _has(self, match: Match) -> bool:
         return any(other.source.id == match.source.id for other in self.matches)

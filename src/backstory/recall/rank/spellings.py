@@ -27,9 +27,11 @@ def stems(parsed: Parsed, languages: Sequence[str]) -> Spellings:
     return _arrays(found)
 
 
-def in_boilerplate(spelled: Spellings, unseen: Array) -> Spellings:
+def in_boilerplate(parsed: Parsed, spelled: Spellings, unseen: Array) -> Spellings:
+    """A short number is left out, since some timestamp has every one."""
     positions, ids = spelled
-    return positions[unseen[positions]], ids[unseen[positions]] ^ np.uint32(IN_BOILERPLATE)
+    wanted = (unseen & [term.code or not term.word.isdigit() for term in parsed.terms.values()])[positions]
+    return positions[wanted], ids[wanted] ^ np.uint32(IN_BOILERPLATE)
 
 
 def typos(parsed: Parsed, unseen: Array) -> Spellings:
