@@ -2,6 +2,8 @@
 
 import pytest
 
+from backstory.recall.embed.encoder import DEFAULT
+
 pytestmark = pytest.mark.usefixtures("multilingual")
 
 TALK = {
@@ -33,3 +35,10 @@ def test_a_denial_is_not_the_same_fact_said_again(alex):
     alex.says("Ich bin nicht mehr Veganerin.")
     assert "nicht mehr" in alex.user.briefing().text
     assert all(len(fact.sources) == 1 for fact in alex.user.profile())
+
+
+@pytest.mark.parametrize("embedder", ["default", DEFAULT, None])
+def test_a_language_that_no_model_reads_leaves_the_rest_of_the_profile(person, embedder):
+    alex = person(embedder=embedder)
+    alex.says("I'm allergic to cashews.", "Ninapenda kunywa kahawa kila asubuhi.")
+    assert alex.facts() == ["I'm allergic to cashews."]

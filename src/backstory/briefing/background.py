@@ -18,9 +18,9 @@ from backstory.recall.embed.multilingual import Multilingual
 from backstory.recall.service import Recaller
 from backstory.runtime.forks import no_fork
 from backstory.runtime.jobs import Jobs
+from backstory.runtime.lull import PATIENCE
 
-_LULL, _MOST_PATIENCE = 0.05, 2.0  # seconds
-_GLANCE = 0.005
+_GLANCE = 0.005  # seconds
 _PRETENCE_SECONDS = 3 * 3600  # after such a pause, someone who was in a role is taken to be themselves again
 
 
@@ -84,10 +84,7 @@ class Readers:
         self._jobs.close(timeout)
 
     def _run(self, shelf: Shelf, run: _Run) -> None:
-        # Turns come in bursts, and a conversation needs no facts from itself, so this can wait for a lull.
-        while (left := min(run.asked + _LULL, run.began + _MOST_PATIENCE) - time.monotonic()) > 0:
-            if run.hurried.wait(left):
-                break
+        self._recaller.lull.wait(run.began + PATIENCE, run.hurried.wait)  # a conversation needs no facts from itself
         asked, more = run.asked, False
         try:
             more = self._read_batch(shelf, run) or self._queue_rough(shelf, run)
@@ -119,9 +116,10 @@ class Readers:
             language, model = self._recaller.built_in(text)
             if model and self._is_ready(shelf, run, model):
                 return language, model.built_in
-            is_rough = True
             if model:
                 self._rough[shelf.name] = shelf, model
+            # A language that no model reads must not go back in the queue for ever.
+            is_rough |= bool(model) or self._recaller.english_model is None
             return language, None
 
         for item in batch.items:
@@ -135,8 +133,8 @@ class Readers:
     def _queue_rough(self, shelf: Shelf, run: _Run) -> bool:
         """Once the encoder is there, have it read what was read without it, here or by another process."""
         _, awaited = self._rough.get(shelf.name, (shelf, None))
-        model = awaited or (self._recaller.first_model if run.is_thorough else None)
-        if not (model and model.built_in and self._is_ready(shelf, run, model)):
+        model = awaited or (self._recaller.english_model if run.is_thorough else None)
+        if not (model and self._is_ready(shelf, run, model)):
             return False
         run.is_thorough = True
         self._rough.pop(shelf.name, None)

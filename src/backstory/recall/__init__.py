@@ -1,4 +1,5 @@
-"""Finds what a user said before. `service` is the way in, and `block` writes what it found into a prompt.
+"""Finds what a user said before. `service` is the way in, `asking` takes a query to the indexes, and `block`
+writes what was found into a prompt.
 
     rank/    orders an index's rows for a query, and picks what to quote; it touches no store and no thread
     index/   each user's sources in memory, kept in step with the store

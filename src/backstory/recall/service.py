@@ -68,7 +68,9 @@ class Recaller:
         self._workers, self._breaker = Workers("recall", 8), Breaker()
         self._asker = Asker(analyzer, indexer, self._workers, events)
         self.watch, self.index, self.refresh = indexer.watch, indexer.schedule, indexer.refresh
-        self.fetch, self.flush, self.first_model = indexer.fetch, indexer.flush, analyzer.models.first
+        self.fetch, self.flush, first = indexer.fetch, indexer.flush, analyzer.models.first
+        self.lull = indexer.lull
+        self.english_model = first if first and first.built_in else None
 
     def search(self, shelf: Shelf, query: Query, limit: int) -> list[Match]:
         synced = self._indexer.index_of(shelf)
@@ -133,7 +135,7 @@ class Recaller:
         if not self._breaker.allows():
             return None
         try:
-            with traced("recall"):
+            with traced("recall"), self.lull.busy():
                 chosen = choose()
         except Exception as error:
             self._breaker.failed()
@@ -165,13 +167,8 @@ class Recaller:
             others = [each for each in synced if each.shelf.name != own.name]
             matches = [_with_shelf(match, others) for match in choose(evidence, budget)]
         sense = evidence[0].sense if evidence and asked.model and asked.model.built_in else None
-        return Recollection(
-            matches,
-            "found",
-            Understood(
-                asked.parsed.query.text, asked.parsed.english, sense and sense.vector, synced[0].index.boilerplate
-            ),
-        )
+        text, is_english, vector = asked.parsed.query.text, asked.parsed.english, sense and sense.vector
+        return Recollection(matches, "found", Understood(text, is_english, vector, synced[0].index.boilerplate))
 
     def _synced(self, shelves: Sequence[ShelfAt], deadline: float) -> list[SyncedIndex]:
         """Return the indexes that can be searched. One that is still loading serves what it has."""

@@ -128,4 +128,6 @@ class Shown(NamedTuple):
             return None
         pieces = self.pieces(match.source.id, match.start, match.end)
         start, end = max(pieces, key=lambda piece: piece[1] - piece[0], default=(0, 0))
+        if (start, end) == (match.start, match.end):
+            return match  # with its words, if they have been worked out
         return replace(match, start=start, end=end) if pieces else None

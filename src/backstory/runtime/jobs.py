@@ -10,7 +10,8 @@ from backstory.runtime.workers import Workers
 class Jobs:
     def __init__(self, name: str, size: int) -> None:
         self.stopping = False  # long jobs check this between their steps
-        self.awaited = 0  # how many callers are in `wait`
+        self.awaited = threading.Event()  # set while a caller is in `wait`
+        self._waiting = 0
         self._workers = Workers(name, size)
         self._next: dict[Hashable, Callable[[], None]] = {}
         self._active: dict[Hashable, int | None] = {}
@@ -30,11 +31,14 @@ class Jobs:
         """Wait for every job but those that need this very thread, and tell whether they ended in time."""
         here = threading.get_ident()
         with self._changed:
-            self.awaited += 1
+            self._waiting += 1
+            self.awaited.set()
             try:
                 return self._changed.wait_for(lambda: all(thread == here for thread in self._active.values()), timeout)
             finally:
-                self.awaited -= 1
+                self._waiting -= 1
+                if not self._waiting:
+                    self.awaited.clear()
 
     def close(self, timeout: float) -> None:
         self.stopping = True

@@ -16,13 +16,13 @@ from backstory.runtime.breaker import Breaker
 from backstory.runtime.forks import no_fork
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
+from backstory.runtime.lull import PATIENCE, Lull
 from backstory.runtime.workers import Workers
 
 if TYPE_CHECKING:
     from backstory.recall.index.table import Index
 
 CACHE_BYTES = 512 * 2**20
-_LULL, _MOST_PATIENCE = 0.05, 2.0  # seconds
 _FEW_SOURCES = 16
 _BATCH_SOURCES = 128
 _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
@@ -34,7 +34,7 @@ class Indexer:
         self.embedder_breaker = Breaker()
         self._jobs = Jobs("index", 3)  # one may be downloading
         self._second_core = Workers("encode", 1)
-        self._written = 0.0
+        self.lull = Lull()
         self._events = events
         self._indexes: Lru[str, SyncedIndex] = Lru(CACHE_BYTES)
         self._awaiting_encoder: dict[str, Shelf] | None = (
@@ -49,7 +49,7 @@ class Indexer:
 
     def watch(self, shelf_name: str, written: Written) -> None:
         if not written.is_derived:
-            self._written = time.monotonic()
+            self.lull.stir()
         if synced := self._indexes.get(shelf_name):
             synced.inbox.append(written)
 
@@ -68,7 +68,7 @@ class Indexer:
         if model and model.claim():
             self._jobs.run(model, partial(self._load, shelf, model))
 
-    def schedule(self, shelf: Shelf, patience: float = _MOST_PATIENCE) -> None:
+    def schedule(self, shelf: Shelf, patience: float = PATIENCE) -> None:
         """Have the shelf's missing vectors made, once the encoder is there."""
         self.fetch(shelf, self._models.first)
         with self._lock:
@@ -135,12 +135,10 @@ class Indexer:
             self.schedule(other)
 
     def _index(self, shelf: Shelf, start_by: float) -> None:
-        # Turns come in bursts, as in a tool loop. Encoding can wait for a lull: a search makes what it lacks.
-        while (now := time.monotonic()) < min(self._written + _LULL, start_by) and not self._jobs.awaited:
-            time.sleep(min(self._written + _LULL - now, _LULL))
+        self.lull.wait(start_by, self._jobs.awaited.wait)  # a search makes the vectors that it lacks
         try:
             if self._index_batch(synced := self.index_of(shelf)):
-                self.schedule(shelf, patience=_MOST_PATIENCE * (len(synced.index.pending) <= _FEW_SOURCES))
+                self.schedule(shelf, patience=PATIENCE * (len(synced.index.pending) <= _FEW_SOURCES))
         except Exception as error:
             if not self._jobs.stopping:
                 self._events.degraded("indexing", error, shelf.user)

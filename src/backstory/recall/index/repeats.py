@@ -3,6 +3,7 @@
 import numpy as np
 
 from backstory.recall.arrays import Array
+from backstory.recall.index.analysis import Analysis
 from backstory.recall.index.postings import Postings
 from backstory.recall.text.boilerplate import LEAST_MESSAGES
 
@@ -19,12 +20,12 @@ class Repeats:
     def nbytes(self) -> int:
         return self._holders.nbytes + 64 * len(self.hashes)
 
-    def add(self, rows: Array, pieces: list[bytes], fingerprints: Array) -> list[int]:
+    def add(self, rows: Array, analyses: list[Analysis], fingerprints: Array) -> list[int]:
         """Count the rows' pieces, and return the rows, new or old, that may have more boilerplate than is known."""
-        hashes = np.frombuffer(b"".join(pieces), "<u4")
+        hashes = np.frombuffer(b"".join(each.pieces for each in analyses), "<u4")
         if not len(hashes):
             return []
-        owners = np.repeat(rows, [len(each) // 4 for each in pieces])
+        owners = np.repeat(rows, [len(each.pieces) // 4 for each in analyses])
         is_known = np.fromiter(map(self.hashes.__contains__, hashes.tolist()), bool, len(hashes))
         self._holders.add(hashes[~is_known], owners[~is_known], np.zeros(1, np.uint8))
         counted, in_batch = np.unique(hashes[~is_known], return_counts=True)
@@ -32,4 +33,5 @@ class Repeats:
         different = np.unique(which.astype(np.int64) << 32 | fingerprints[holders]) >> 32
         is_repeated = np.bincount(different, minlength=len(counted)) >= LEAST_MESSAGES
         self.hashes.update(counted[is_repeated].tolist())
-        return sorted({*owners[is_known].tolist(), *holders[is_repeated[which]].tolist()})
+        without_any = {row for row, each in zip(rows.tolist(), analyses, strict=True) if not each.boilerplate}
+        return sorted({*without_any.intersection(owners[is_known].tolist()), *holders[is_repeated[which]].tolist()})

@@ -77,9 +77,7 @@ class Index:
         self.postings = Postings()
         self.vectors = Vectors()
         self.conversations = 1
-        self._orders: dict[
-            str, tuple[int, array[int]]
-        ] = {}  # by conversation: its number, and its seq-and-row keys in order
+        self._orders: dict[str, tuple[int, array[int]]] = {}  # a conversation's number, and seq-and-row keys in order
         self._columns: dict[str, Array] = {name: np.zeros(1, kind) for name, kind in _COLUMNS.items()}
         self._source_bytes = 0
 
@@ -90,14 +88,8 @@ class Index:
     def nbytes(self) -> int:
         """About how much memory the index holds, its sources' text included."""
         tables = len(self._columns["role"]) * _ROW_BYTES + len(self._orders) * _CONVERSATION_BYTES
-        return (
-            _EMPTY_BYTES
-            + tables
-            + self._source_bytes
-            + self.postings.nbytes
-            + self._repeats.nbytes
-            + self.vectors.nbytes
-        )
+        parts = self.postings.nbytes + self._repeats.nbytes + self.vectors.nbytes
+        return _EMPTY_BYTES + tables + self._source_bytes + parts
 
     def source(self, row: int) -> Source:
         """Return the source in a live row."""
@@ -115,8 +107,7 @@ class Index:
         rows = self._add_rows(new, analyses)
         self.pending.update({source.id: source for source in new if source.id not in stored})
         # What has only now turned out to be boilerplate was indexed as if the user had said it.
-        pieces = [each.pieces for each in analyses]
-        suspects = map(self.source, self._repeats.add(rows, pieces, self["fingerprint"]))
+        suspects = map(self.source, self._repeats.add(rows, analyses, self["fingerprint"]))
         if outdated := [source for source in suspects if self._has_more_boilerplate(source)]:
             self.remove(source.id for source in outdated)
             self._add_rows(outdated, list(map(self._analyze, outdated)))

@@ -8,7 +8,7 @@ from backstory import tokens
 from backstory.ledger.sources import Source
 from backstory.recall import block
 from backstory.recall.arrays import near_top
-from backstory.recall.index.table import NOTE, TOOL
+from backstory.recall.index.table import NOTE
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.rank.neighbours import context_of, pretence_of
 from backstory.recall.rank.parsing import Parsed
@@ -27,7 +27,7 @@ _AS_GOOD = 0.8  # of it, from which any candidate is taken
 _ASKS_OF_THE_PAST = ("past", "when", "amount", "several", "of_assistant", "last_time", "dated")
 _CONSIDERED = 60
 _LONGEST = 1.2  # characters of a sure hit, for each token of the budget
-_MOST_MISSES, _MOST_OF_TOOLS = 3, 3
+_MOST_MISSES, _MOST_OF_TOOLS, _LEAST_LINE_TOKENS = 3, 3, 16
 _SENTENCE, _FRAGMENT = 130, 40  # characters
 _ASKS = cues.BIT["asks"] | cues.BIT["request"]
 
@@ -45,7 +45,7 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     misses = 0
     for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), parsed.words):
         misses += not chosen.offer(each)
-        if misses == _MOST_MISSES:
+        if misses == _MOST_MISSES or chosen.is_full():
             break
     return sorted(chosen.matches, key=lambda match: -match.score)
 
@@ -96,36 +96,35 @@ class _Chosen:
             source = index.source(row)
             self._said.append((source, self._words.ids(source.text[:1000])))
 
+    def is_full(self) -> bool:
+        return bool(self.matches) and self._room < _LEAST_LINE_TOKENS
+
     def offer(self, ranked: Ranked) -> bool:
         """Add a candidate unless it repeats something. Return False if there was no room for it."""
         index, source = ranked.ranking.index, ranked.source
         fingerprint = int(index["fingerprint"][ranked.row])
-        if fingerprint in self._prints or any(match.source.id == source.id for match in self.matches):
+        if fingerprint in self._prints or self._has(source) or self._is_empty(source):
             return True
-        if (
-            index["role"][ranked.row] == TOOL
-            and sum(not m.source.said or m.source.role == "tool" for m in self.matches) >= _MOST_OF_TOOLS
-        ):
+        if _is_of_a_tool(source) and sum(_is_of_a_tool(match.source) for match in self.matches) >= _MOST_OF_TOOLS:
             return True
         size = int(_SENTENCE + ranked.share * self._budget * _LONGEST)
         match = ranked.match(size)
         terms = _terms(self._words, match)
         if self._repeats(source, terms):
             return True
-        if not self._is_empty(source):
-            # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
-            least = _SENTENCE if self.matches else _FRAGMENT // 2
-            if (pretence := pretence_of(ranked)) and not (self._has(pretence) or self._add(pretence)):
+        # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
+        least = _SENTENCE if self.matches else _FRAGMENT // 2
+        if (pretence := pretence_of(ranked)) and not (self._has(pretence.source) or self._add(pretence)):
+            return False
+        while not self._add(match):
+            if size <= least:
                 return False
-            while not self._add(match):
-                if size <= least:
-                    return False
-                size = max(least, min(size, match.end - match.start) * 2 // 3)
-                match = ranked.match(size)
-            self._prints.add(fingerprint)
-            self._said.append((source, terms))
-            if (neighbour := context_of(ranked)) and not self._is_empty(neighbour.source):
-                self._add(neighbour)
+            size = max(least, min(size, match.end - match.start) * 2 // 3)
+            match = ranked.match(size)
+        self._prints.add(fingerprint)
+        self._said.append((source, terms))
+        if (neighbour := context_of(ranked)) and not self._is_empty(neighbour.source):
+            self._add(neighbour)
         return True
 
     def _is_empty(self, source: Source) -> bool:
@@ -134,11 +133,11 @@ class _Chosen:
             return is_small_talk(source.text)
         return source.text.strip().casefold() == self._asked and bool(cues.of_message(self._asked) & _ASKS)
 
-    def _has(self, match: Match) -> bool:
-        return any(other.source.id == match.source.id for other in self.matches)
+    def _has(self, source: Source) -> bool:
+        return any(other.source.id == source.id for other in self.matches)
 
     def _add(self, match: Match) -> bool:
-        if self._has(match):
+        if self._has(match.source):
             return False
         *shared, own = block.parts(match, self._zone)
         cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
@@ -157,6 +156,10 @@ class _Chosen:
             elif terms and terms == said and source.speaker == other.speaker and source.at <= other.at:
                 return True
         return False
+
+
+def _is_of_a_tool(source: Source) -> bool:
+    return source.role == "tool" or not source.said
 
 
 def _terms(words: Words, match: Match) -> set[int]:
