@@ -71,14 +71,12 @@ def amended(
     chosen = list(pinned)
     for match in [*filter(None, (added.get(known.statement.passage) for known, _ in facts)), *matches[len(pinned) :]]:
         have = shown.plus(chosen)
-        if (rest := have.rest(match)) is None:
+        if not (rest := have.rest(match)):
             continue
-        wanted = {
-            each.statement.passage for p in _passages(rest) for each in _successors(profile, p, have.plus([rest]))
-        }
+        wanted = {each.statement.passage for p in _passages(match) for each in _successors(profile, p, have.plus(rest))}
         successors = [added[passage] for passage in added if passage in wanted]
         # Where there is no room for both, the newer alone is what is true.
-        for together in ([*chosen, rest, *successors], [*chosen, *successors]) if wanted <= added.keys() else ():
+        for together in ([*chosen, *rest, *successors], [*chosen, *successors]) if wanted <= added.keys() else ():
             if tokens.estimate(block.render(together, zone)) <= allowance.tokens:
                 chosen = together
                 break

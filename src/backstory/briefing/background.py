@@ -108,6 +108,7 @@ class Readers:
             return False
         with no_fork:
             from backstory.briefing.facts import reading  # noqa: F401
+            from backstory.recall.text import detection  # noqa: F401
 
         bodies, pretending, is_rough = dict[str, bytes](), {}, False
 

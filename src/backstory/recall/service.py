@@ -105,7 +105,9 @@ class Recaller:
         chosen = self._guarded(shelves[0].shelf, partial(self._choose, shelves, query, budget, began))
         if chosen is None:
             return Recollection(matches, "failed")
-        matches += filter(None, (shown.rest(match) for match in chosen.matches if match.score >= allowance.least_score))
+        matches += [
+            rest for match in chosen.matches if match.score >= allowance.least_score for rest in shown.rest(match)
+        ]
         return Recollection(matches, "found" if matches else "nothing", chosen.understood)
 
     def is_searched(self, text: str) -> bool:

@@ -122,12 +122,9 @@ class Shown(NamedTuple):
                 start = other.end
         return [(first, last) for first, last in (*pieces, (start, end)) if last - first >= min(whole, _LEAST_PIECE)]
 
-    def rest(self, match: Match) -> Match | None:
-        """Return the longest stretch of a match that is not there, if most of the match is new."""
+    def rest(self, match: Match) -> list[Match]:
+        """Return the stretches of a match that are not there, if most of the match is new."""
         if self.has(Passage(match.source.id, match.start, match.end)):
-            return None
+            return []
         pieces = self.pieces(match.source.id, match.start, match.end)
-        start, end = max(pieces, key=lambda piece: piece[1] - piece[0], default=(0, 0))
-        if (start, end) == (match.start, match.end):
-            return match  # with its words, if they have been worked out
-        return replace(match, start=start, end=end) if pieces else None
+        return [match] if pieces == [(match.start, match.end)] else [replace(match, start=a, end=b) for a, b in pieces]

@@ -18,10 +18,18 @@ _KEPT = 0.2
 
 
 def compact_if_due(
-    services: Services, request: Request, tail: Tail, prompt: Prompt, budget: Budget, answer: Sequence[Line]
+    services: Services,
+    request: Request,
+    tail: Tail,
+    prompt: Prompt,
+    budget: Budget,
+    answer: Sequence[Line],
+    awaited: int,
 ) -> None:
+    """`awaited` tokens are kept free for a briefing, so a trim would come that much sooner."""
     log, head, origin = tail.log, tail.view.head, request.origin
-    full = prompt.size() + sum(line.reading.estimate() for line in answer) >= budget.compact_at
+    size = prompt.size() + (0 if prompt.sum.is_briefed else awaited)
+    full = size + sum(line.reading.estimate() for line in answer) >= budget.compact_at
     behind = prompt.start > head.digest and not prompt.provider_summarised
     if not (full or behind) or (summarizer := _summarizer(services.summarize, request)) is None:
         return

@@ -33,6 +33,7 @@ class Fitted:
     allowance: Allowance  # for recall
     spare: int  # the tokens that are left after that
     briefing_share: int
+    awaited: int  # the tokens that are kept free for a briefing, while the prompt has none
 
 
 def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budget:
@@ -56,8 +57,8 @@ def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_toke
     new_steps = sum(step.last_seq > last for step in steps[-len(new) :]) if new else 0
     reserved = paced(share, budget.limit, whole.sum.user_messages, whole.sum.recalled).tokens
     briefing = briefing_share(budget.limit, shares.briefing)
-    reserved += briefing if shares.expects_briefing and not whole.sum.is_briefed else 0
-    prompt = _within(whole, budget.room_now - reserved, keep_tokens, new_steps)
+    awaited = briefing if shares.expects_briefing and not whole.sum.is_briefed else 0
+    prompt = _within(whole, budget.room_now - reserved - awaited, keep_tokens, new_steps)
     size, ceiling = prompt.size(), request.scope.context_tokens
     if (needed := int((size + budget.fixed) * min(budget.scale, 1))) > ceiling:
         raise InvalidInput(
@@ -66,7 +67,7 @@ def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_toke
         )
     share = min(share, budget.room_now - size)
     allowance = paced(share, budget.limit, prompt.sum.user_messages, prompt.sum.recalled)
-    return Fitted(prompt, allowance, budget.room_now - size - max(allowance.tokens, 0), briefing)
+    return Fitted(prompt, allowance, budget.room_now - size - max(allowance.tokens, 0), briefing, awaited)
 
 
 def _within(prompt: Prompt, room: int, keep_tokens: float, new_steps: int) -> Prompt:

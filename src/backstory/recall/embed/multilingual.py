@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from backstory.recall.embed.files import Repository
 from backstory.recall.embed.onnx import open_session, run
+from backstory.runtime.forks import no_fork
 from backstory.runtime.native import native_call
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def in_default_space(mean: "Floats") -> "Floats":
 def _map() -> dict[str, "Floats"]:
     import numpy as np
 
-    with np.load(MAP) as arrays:
+    with no_fork, np.load(MAP) as arrays:  # numpy imports what it needs for this as it goes
         return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 

@@ -78,7 +78,10 @@ local function commit(terms, is_listed, has_label, label)
         return 0
     end
     fail_now_or_never()
-    -- Deletes come first, which lets an erasure through on a full server.
+    -- A full server refuses only if the first write needs memory. So an erasure begins with its deletes, and no other.
+    if #terms.puts > 0 and not terms.withdraws then
+        redis.call('HSET', state, 'version', version)
+    end
     for _, span in ipairs(terms.deletes) do
         local doomed = keys_in(span[1], span[2], -1)
         in_batches(doomed, function(first, last)

@@ -90,7 +90,7 @@ class BackstoryOwned(RoundTrip):
         if (start := draft.prompt.start) > tail.view.head.cut:
             append(tail.log, Addition(lines=[], trim=start, amended=draft.amended), tail.view)
             self._services.events.emit(Trimmed(scope.user, scope.conversation, start))
-        compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [])
+        compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [], draft.fitted.awaited)
 
     def brief_ahead(self) -> Rider:
         """Return the briefing for a message that the caller will add to the prompt itself."""
@@ -129,7 +129,9 @@ class BackstoryOwned(RoundTrip):
         if scope.user is None and prompt.start and services.recaller:
             services.recaller.index(tail.log.shelf)
         self._update_cache(recorded)
-        compact_if_due(services, request, tail, prompt, draft.budget, recorded.lines[len(asked) :])
+        compact_if_due(
+            services, request, tail, prompt, draft.budget, recorded.lines[len(asked) :], draft.fitted.awaited
+        )
         return recorded
 
     def _update_cache(self, recorded: Recorded) -> None:
