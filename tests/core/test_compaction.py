@@ -203,11 +203,11 @@ def test_images_are_placeholders_for_the_summariser_and_the_index_and_whole_in_t
 def test_a_detail_that_the_summary_lost_is_recalled_and_never_summarised_again(wrapped, open_memory, who):
     summarise = Summariser()
     app = wrapped.but(memory=open_memory(context_tokens=1500, summarize=summarise, briefing_tokens=0), user=who)
-    app.say("My locker code is 4471.")
+    app.say("My gym locker is 4471.")
     talk(app, 25)
     assert "4471" not in app.prompt
-    app.say("What is my locker code?")
-    assert "My locker code is 4471." in app.prompt
+    app.say("Which is my gym locker?")
+    assert "My gym locker is 4471." in app.prompt
     talk(app, 25, first=25)
     assert sum("4471" in transcript for _, transcript in summarise.inputs) == 1
 

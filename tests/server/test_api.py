@@ -121,7 +121,7 @@ def test_a_transcript_has_calls_and_what_an_edit_set_aside_but_nothing_erased(ap
 def test_the_budget_is_that_of_the_program_that_took_the_turn(memory, call, fake):
     app = App(memory, Wrapped(fake), "anthropic", context_tokens=8000)
     app.say(filler(500))
-    app.chat.compact(app.chat.load(), filler(100), "someone")
+    app.chat.compact(app.chat.load(), filler(140), "someone")
     memory.user("alex").remember("Call me Al", pinned=True)
     fake.script(Reply(calls=[Call("look")]))
     app.say(app.results(app.say(filler(300), system=filler(200)), filler(400)), system=filler(200))

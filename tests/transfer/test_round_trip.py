@@ -265,6 +265,7 @@ def test_an_import_waits_for_the_disk_once_also_when_it_is_stopped(alex, open_me
         alex.conversation(id).append(id)
     alex.export(file)
     there = open_memory(store := open_store("memory://"), recall=False).user("alex")
+    there.remember("A store's very first commit also records its migrations.")
     durable, commit = [], store.commit
     monkeypatch.setattr(store, "commit", lambda shelf, it: durable.append(it.durable) or commit(shelf, it))
     with pytest.raises(ZeroDivisionError):

@@ -25,7 +25,6 @@ _FOR_A_QUESTION, _FOR_OTHER_WORK, _FOR_ADVICE = 0.002, 0.024, 0.06
 _UNSUPPORTED = 0.25  # of the best one's share, for a candidate with no plain reason
 _AS_GOOD = 0.8  # of it, from which any candidate is taken
 _ASKS_OF_THE_PAST = ("past", "when", "amount", "several", "of_assistant", "last_time", "dated")
-_WORTH_A_GUESS = 0.1  # the score that the best one needs, if it has none of the words
 _CONSIDERED = 60
 _LONGEST = 1.2  # characters of a sure hit, for each token of the budget
 _MOST_MISSES, _MOST_OF_TOOLS, _LEAST_LINE_TOKENS = 3, 3, 16
@@ -38,8 +37,7 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     chosen = _Chosen(parsed, budget)
     wanted = []
     for ranking in rankings:
-        ranked = ranking.best(_CONSIDERED) if ranking.gate >= GATE or ranking.has_all_words() else []
-        if ranked and (ranked[0].score >= _WORTH_A_GUESS or ranking.features["exact"][ranked[0].slot] > 0):
+        if (ranking.gate >= GATE or ranking.has_all_words()) and (ranked := ranking.best(_CONSIDERED)):
             chosen.note_prompt(ranking.evidence)
             best, usual = ranked[0].share, _least_share(ranking)
             least = np.where(ranking.supported(), usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
