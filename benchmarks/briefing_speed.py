@@ -4,7 +4,6 @@ import argparse
 import multiprocessing
 import statistics
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle, islice
 from pathlib import Path
@@ -14,7 +13,6 @@ from benchmarks.recall_quality import records
 from benchmarks.timing import header, median_ms, milliseconds, row
 
 PER_CONVERSATION, TURNS, PROCESSES = 50, 60, 7
-PAUSE = 0.12  # seconds between turns, in which background work ends, as it would while a person reads
 
 
 def fill(path, messages, count):
@@ -53,7 +51,8 @@ def added(memories, conversation, texts):
     for number, text in enumerate(texts):
         times = {}
         for tokens in sorted(memories, reverse=number % 2):
-            time.sleep(PAUSE)
+            for memory in memories.values():
+                memory.flush()  # background work ends while a person reads
             name = f"{conversation(number)}-{tokens}"
             times[tokens] = milliseconds(lambda: turn(memories[tokens], name, text))  # noqa: B023
         differences.append(times[700] - times[0])

@@ -1,7 +1,7 @@
 """The overhead of a turn beside the usual pairing of a session store and a memory service.
 
 It needs the peers, which are not among the project's dependencies:
-    scripts/uv run --with mem0ai==2.2.1 --with matplotlib --all-extras python -m benchmarks.peers --chart docs/turns.png
+    scripts/uv run --with mem0ai==2.2.1 --with matplotlib --all-extras python -m benchmarks.peers --chart turns.png
 """
 
 import argparse

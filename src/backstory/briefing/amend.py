@@ -12,7 +12,7 @@ from backstory.recall import block
 from backstory.recall.service import Understood
 from backstory.recall.values import Allowance, Match, Shown
 
-_NEEDED = 0.02  # the chance, from which a fact is recalled by its kind
+_NEEDED = 0.05  # the chance, from which a fact is recalled by its kind
 _NEEDED_SHARE = 0.45  # of recall's tokens, at most
 _DATED_TOKENS = 13  # of a line's date and label
 _SURE_AT = 4  # a chance is that of being the one fact that a request was written for, so it is scaled up

@@ -69,10 +69,8 @@ def opening(
 def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> list[Match]:
     """Return the facts to add to a prompt that has `spent` tokens of briefing already."""
     shown = occasion.shown
-    outdated = (
-        pairs for source_id, pairs in profile.outdated.items() if source_id in shown.ids or source_id in shown.passages
-    )
-    newer = lacking((known for pairs in outdated for passage, known in pairs if shown.has(passage)), shown)
+    outdated = map(profile.outdated.__getitem__, sorted(profile.outdated.keys() & {*shown.ids, *shown.passages}))
+    newer = lacking({id(k): k for pairs in outdated for passage, k in pairs if shown.has(passage)}.values(), shown)
     new = lacking(leading(profile, occasion.speaker, occasion.share), shown)
     if spent > _MOST_SHARES * occasion.share:  # the rest wait for the next cut
         new = [known for known in new if known.kind in ("health", "diet")]
@@ -81,12 +79,12 @@ def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> li
 
 
 def lacking(facts: Iterable[Known], shown: Shown) -> list[Known]:
-    return [known for known in facts if not any(map(shown.has, known.passages))]
+    return [known for known in facts if not shown.has_any(known.passages)]
 
 
 def repeats(profile: Profile, shown: Shown) -> list[Passage]:
     """Return the other passages that say the facts which the prompt has."""
-    return [p for known in profile.repeated if any(map(shown.has, known.passages)) for p in known.passages]
+    return [p for known in profile.repeated if shown.has_any(known.passages) for p in known.passages]
 
 
 def _in_order(shelf: Shelf, facts: Sequence[Known], said: str) -> list[Match]:

@@ -111,6 +111,10 @@ class Shown(NamedTuple):
         overlap = sum(other.overlap(passage.start, passage.end) for other in self.passages.get(passage.id, ()))
         return 2 * overlap > passage.end - passage.start
 
+    def has_any(self, passages: Iterable[Passage]) -> bool:
+        ids, parts = self
+        return any(self.has(passage) for passage in passages if passage.id in ids or passage.id in parts)
+
     def pieces(self, source_id: str, start: int, end: int) -> list[tuple[int, int]]:
         """Return the stretches of a passage that are not there, but for scraps."""
         if source_id in self.ids:
