@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backstory.recall.arrays import Floats
-from backstory.recall.embedders import Embedder
+from backstory.recall.embed.protocol import Embedder
 from backstory.runtime.cached import cached_property
 from backstory.runtime.forks import no_fork
 

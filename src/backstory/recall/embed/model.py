@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from backstory.errors import InvalidInput
 from backstory.recall.embed.encoder import DEFAULT, Encoder
 from backstory.recall.embed.multilingual import UNREAD, Multilingual
-from backstory.recall.embedders import Embedder, OpenAIEmbedder
+from backstory.recall.embed.protocol import Embedder
+from backstory.recall.embed.remote import OpenAIEmbedder
 from backstory.runtime.cached import cached_property
 
 if TYPE_CHECKING:
