@@ -23,6 +23,7 @@ from backstory.briefing.facts.topics import TOPICS
 from backstory.ledger.sources import Source
 from backstory.recall.embed.encoder import DEFAULT, Encoder
 from backstory.recall.embed.multilingual import Multilingual
+from backstory.recall.text.detection import language_of
 
 # A second fact of one of these topics usually replaces the first, whoever said the two.
 SINGLE = set(map(TOPICS.index, ("name", "age", "place", "job", "study", "partner", "phone", "computer", "vehicle")))
@@ -51,7 +52,10 @@ def fit_multilingual_reader(data, states):
     facts, others, changes = examples.written("languages/")
     bare = [message for fact in facts if (message := examples.bare(fact)).bounds]
     foreign = [*facts, *others, *(message for earlier, later, _ in changes for message in (earlier, later))]
-    english = [*data.facts, *data.others, *data.seen[::3], *(m for pair in data.changes for m in pair[:2])]
+    # The English examples have other languages only as text to translate, which would mark all of it as someone else's.
+    in_english = [m for m in data.others if all(language_of(sentence, "en") == "en" for sentence in m.sentences)]
+    english = [*data.facts, *in_english, *data.seen[::3], *(m for pair in data.changes for m in pair[:2])]
+    english += rng.sample(examples.mixed(data, rng), 1500)
 
     def epoch():
         amid_talk = [examples.joined(rng.sample([fact, rng.choice(plain)], 2), rng) for fact in facts[::2]]

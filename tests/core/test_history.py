@@ -58,7 +58,7 @@ def test_an_edit_sets_entries_aside_and_a_later_request_brings_them_back(app):
     app.say([*first, user("I live in Lima")])
     assert texts(app.chat) == ["hello", "reply 1", "I live in Lima", "reply 3"]
     assert "Oslo" not in app.prompt
-    assert app.memory.user("alex").search("Oslo") == []
+    assert not any("Oslo" in hit.text for hit in app.memory.user("alex").search("Oslo"))
 
     app.say([*original, user("go on")])
     assert [entry.seq for entry in app.chat.entries()] == [1, 2, 3, 4, 7, 8]

@@ -69,7 +69,8 @@ class Ranking:
         plain |= features["advice_standing"] * (features["limit"] | features["taste"]) > 0
         plain |= (features["window"] >= 0.3) & (features["with_neighbours"] >= 0.3)
         if self.described.embedded:
-            plain |= (features["cosine"] >= _CLEAR_COSINE) | (features["cause"] >= _CLEAR_CAUSE)
+            plain |= features["cosine"] >= _CLEAR_COSINE
+            plain |= (features["cause"] >= _CLEAR_CAUSE) & (self.described.needs_past > 0)
         return plain
 
     def reasons(self, slot: int, row: int) -> str:

@@ -39,8 +39,9 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     for ranking in rankings:
         if (ranking.gate >= GATE or ranking.has_all_words()) and (ranked := ranking.best(_CONSIDERED)):
             chosen.note_prompt(ranking.evidence)
-            best, usual = ranked[0].share, _least_share(ranking)
-            least = np.where(ranking.supported(), usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
+            best, usual, supported = ranked[0].share, _least_share(ranking), ranking.supported()
+            least = np.where(supported, usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
+            least[~supported & _is_general(ranking)] = np.inf
             wanted += [each for each in ranked if each.share >= least[each.slot] and not each.repeat]
     misses = 0
     for each in _newest_rival_first(sorted(wanted, key=lambda each: -each.score), parsed.words):
@@ -48,6 +49,14 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
         if misses == _MOST_MISSES or chosen.is_full():
             break
     return sorted(chosen.matches, key=lambda match: -match.score)
+
+
+def _is_general(ranking: Ranking) -> bool:
+    """Tell whether the answer seems the same for everyone, so that no guess is worth a line."""
+    described = ranking.described
+    if described.needs_past or not described.embedded:
+        return described.needs_past < 0
+    return not (described.asked["personal"] or described.asked["advice"])  # another embedder's vector does not tell
 
 
 def _least_share(ranking: Ranking) -> float:
