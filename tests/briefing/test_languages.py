@@ -42,3 +42,11 @@ def test_a_language_that_no_model_reads_leaves_the_rest_of_the_profile(person, e
     alex = person(embedder=embedder)
     alex.says("I'm allergic to cashews.", "Ninapenda kunywa kahawa kila asubuhi.")
     assert alex.facts() == ["I'm allergic to cashews."]
+
+
+@pytest.mark.parametrize(
+    "said", ["Ich bin Lehrerin und wohne in Köln.", "Me llamo Ana, soy enfermera y vivo en Sevilla."]
+)
+def test_several_facts_in_one_sentence_are_the_users_own(alex, said):
+    alex.says(said)
+    assert alex.facts() == [said]
