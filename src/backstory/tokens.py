@@ -1,6 +1,7 @@
 """Token counts without a tokenizer: a cautious estimate, and a floor that no real tokenizer goes under."""
 
 import string
+from operator import mul
 
 CHARACTERS = 3  # in a token, where a rough figure will do
 
@@ -30,12 +31,13 @@ _COSTS = (
     (b"3", 1.05),  # CJK, Thai, Indic
     (b"4", 2.2),  # emoji
 )
+_KINDS, _PRICES = zip(*_COSTS, strict=True)
 
 
 def estimate(text: str) -> int:
     """Return about how many tokens the text takes."""
     kinds = text.encode(errors="replace").translate(_CLASSES)
-    return int(sum(kinds.count(kind) * cost for kind, cost in _COSTS) + 0.999)
+    return int(sum(map(mul, map(kinds.count, _KINDS), _PRICES)) + 0.999)
 
 
 def at_least(text: str) -> int:

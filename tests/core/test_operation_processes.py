@@ -141,6 +141,51 @@ over.set()
 
 
 @pytest.mark.usefixtures("encoder")
+def test_children_can_encode_whatever_the_parent_was_encoding_at_the_fork(tmp_path):
+    script = """
+import itertools
+from backstory.recall.embedders import Encoder
+
+def keep_encoding():
+    for number in itertools.count():
+        encoder.embed([f"Word {number}"])
+
+encoder = Encoder("Xenova/all-MiniLM-L6-v2")
+encoder.load(download=False)
+for _ in range(2):
+    threading.Thread(target=keep_encoding, daemon=True).start()
+for _ in range(200):
+    join([fork(encoder.embed, ["Hello"])])
+"""
+    assert run(script, tmp_path).stderr == ""
+
+
+@pytest.mark.usefixtures("multilingual")
+def test_nothing_is_imported_where_a_fork_could_leave_the_import_locked(tmp_path):
+    script = """
+from backstory.runtime.forks import no_fork
+
+def watch(event, details):
+    if event == "import" and memory and not no_fork._is_owned():
+        print(details[0], "in", sys._getframe(1).f_code.co_filename, file=sys.stderr)
+
+memory = Memory(url, context_tokens=2000, summarize=lambda *_: "Chat.", recall_timeout=60, timezone="Europe/Oslo")
+sys.addaudithook(watch)
+for number, text in enumerate(
+    ["I am allergic to nuts. " * 200, "I live in Oslo.", "Mein Hund ist krank, und ich bin müde.", "A cake for today?"]
+):
+    for _ in range(3):
+        talk(memory, f"c{number}", text)
+    memory.flush()
+alex = memory.user("alex")
+alex.dismiss(alex.profile()[0].id)
+alex.forget(alex.search("Where did I live last May?")[0].id)
+memory = memory.close()
+"""
+    assert run(script, tmp_path / "memory.db").stderr == ""
+
+
+@pytest.mark.usefixtures("encoder")
 def test_the_encoder_survives_forks_while_it_loads_and_runs(tmp_path):
     # A library that was imported while the fork waited may complain that only half of its own fork hooks ran.
     assert "Backstory" not in run("EMBEDDER, FORKS = 'default', 3" + FORKS, tmp_path / "memory.db").stderr

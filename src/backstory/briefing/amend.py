@@ -25,27 +25,26 @@ def needed(
     known = profile.known
     if len(known) <= len(briefed) or not (request.is_english or request.vector is not None):
         return []
-    from backstory.briefing.facts import needs
-
-    chances = needs.chances(profile.table, request.text if request.is_english else "", request.vector).tolist()
     skipped, chosen, room = set(map(id, briefed)), [], int(room * _NEEDED_SHARE)
-    likely = ((chance * known[i].statement.sureness ** 0.3, i) for i, chance in enumerate(chances) if chance >= _NEEDED)
-    for chance, i in sorted(likely, reverse=True):
+    for chance, i in profile.needs.likeliest(request.text if request.is_english else "", request.vector, _NEEDED):
         said = known[i].statement
+        if said.tokens + _DATED_TOKENS > room or said.pinned or id(known[i]) in skipped:
+            continue
         is_asker = speaker is None or said.speaker in (speaker, None)
-        fits = chance >= _NEEDED and said.tokens + _DATED_TOKENS <= room
         is_pasted = any(said.passage.overlap(*each) for each in request.boilerplate.get(said.passage.id, ()))
-        if (
-            fits
-            and is_asker
-            and not is_pasted
-            and id(known[i]) not in skipped
-            and not said.pinned
-            and lacking([known[i]], shown)
-        ):
+        if is_asker and not is_pasted and lacking([known[i]], shown):
             chosen.append((known[i], min(chance * _SURE_AT, 1)))
             room -= said.tokens + _DATED_TOKENS
     return chosen
+
+
+def without_repeats(profile: Profile, matches: list[Match], shown: Shown) -> list[Match]:
+    """Return the matches less the passages that say again a fact which the prompt has."""
+    pairs = (pair for match in matches if match.why != "pinned" for pair in profile.repeated.get(match.source.id, ()))
+    if not (again := [passage for passage, known in pairs if shown.has_any(known.passages)]):
+        return matches
+    shown = shown.plus(passages=again)
+    return [rest for match in matches for rest in ([match] if match.why == "pinned" else shown.rest(match))]
 
 
 def amended(

@@ -90,7 +90,7 @@ class Readers:
         try:
             more = self._read_batch(shelf, run) or self._queue_rough(shelf, run)
             if (run.has_new_facts or run.is_thorough) and not more:
-                self._profiles.load(shelf, standing.read(shelf, standing.FOR_BRIEFING))
+                self._profiles.load(shelf, standing.read(shelf, standing.FOR_BRIEFING)).prepare()
         except Exception as error:
             run.error = error
             if not self._jobs.stopping:

@@ -56,7 +56,8 @@ def opening(
     conversations = [
         e for e in (ends.read(shelf, others) if others else ()) if ids.entry_id(e.log_key, 1) not in shown.ids
     ]
-    unwanted = [*profile.dismissed, *(passage for pairs in profile.outdated.values() for passage, _ in pairs)]
+    quotable = (ids.entry_id(each.log_key, record.seq) for each in conversations for record in each.records)
+    unwanted = [*profile.dismissed, *(passage for id in quotable for passage, _ in profile.outdated.get(id, ()))]
     taken = shown.plus(passages=[*unwanted, *(passage for known in facts for passage in known.passages)])
     quoting = recent.Quoting(occasion.zone, taken, {passage.id for passage in unwanted}, says_something)
     for_recent = min(room - _cost(facts), int(occasion.share * _MOST_RECENT_SHARE)) - _HEADING_TOKENS[block.RECENT]
@@ -69,7 +70,8 @@ def opening(
 def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> list[Match]:
     """Return the facts to add to a prompt that has `spent` tokens of briefing already."""
     shown = occasion.shown
-    outdated = map(profile.outdated.__getitem__, sorted(profile.outdated.keys() & {*shown.ids, *shown.passages}))
+    sources_shown = (profile.outdated.keys() & shown.ids) | (profile.outdated.keys() & shown.passages.keys())
+    outdated = map(profile.outdated.__getitem__, sorted(sources_shown))
     newer = lacking({id(k): k for pairs in outdated for passage, k in pairs if shown.has(passage)}.values(), shown)
     new = lacking(leading(profile, occasion.speaker, occasion.share), shown)
     if spent > _MOST_SHARES * occasion.share:  # the rest wait for the next cut
@@ -80,11 +82,6 @@ def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> li
 
 def lacking(facts: Iterable[Known], shown: Shown) -> list[Known]:
     return [known for known in facts if not shown.has_any(known.passages)]
-
-
-def repeats(profile: Profile, shown: Shown) -> list[Passage]:
-    """Return the other passages that say the facts which the prompt has."""
-    return [p for known in profile.repeated if shown.has_any(known.passages) for p in known.passages]
 
 
 def _in_order(shelf: Shelf, facts: Sequence[Known], said: str) -> list[Match]:

@@ -1,7 +1,7 @@
 """A user's profile: their facts in order of importance, and which of them replaced which."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,9 +13,10 @@ from backstory.ledger import ids
 from backstory.ledger.rows import Passage
 from backstory.records import FactKind
 from backstory.runtime.cached import cached_property
+from backstory.runtime.forks import no_fork
 
 if TYPE_CHECKING:
-    from backstory.briefing.facts.table import Table
+    from backstory.briefing.facts.needs import Needs
 
 
 class Known(Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +44,9 @@ class Known(Struct, frozen=True, array_like=True, gc=False):
         return self.statement.passage, *self.repeats
 
 
+BySource = dict[str, list[tuple[Passage, Known]]]
+
+
 class Profile(Struct, frozen=True, dict=True):
     """It was worked out from the facts of one `version`, at one `epoch`."""
 
@@ -53,23 +57,21 @@ class Profile(Struct, frozen=True, dict=True):
     expires: float = math.inf  # when the first of its notes does
 
     @cached_property
-    def outdated(self) -> dict[str, list[tuple[Passage, Known]]]:
-        """By source: each passage that must not stand alone, with the fact that must then be there too."""
-        by_source: dict[str, list[tuple[Passage, Known]]] = {}
-        for known in self.known:
-            for passage in known.replaced + known.doubts:
-                by_source.setdefault(passage.id, []).append((passage, known))
-        return by_source
+    def outdated(self) -> BySource:
+        """Each passage that must not stand alone, with the fact that must then be there too."""
+        return self._by_source(lambda known: known.replaced + known.doubts)
 
     @cached_property
-    def repeated(self) -> list[Known]:
-        return [known for known in self.known if known.repeats]
+    def repeated(self) -> BySource:
+        """Each passage that says a fact which is also said elsewhere, with that fact."""
+        return self._by_source(lambda known: known.passages if known.repeats else ())
 
     @cached_property
-    def table(self) -> "Table":
-        from backstory.briefing.facts.table import Table
+    def needs(self) -> "Needs":
+        with no_fork:
+            from backstory.briefing.facts.needs import Needs
 
-        return Table([known.statement for known in self.known])
+        return Needs([known.statement for known in self.known])
 
     @cached_property
     def leading(self) -> dict[tuple[str | None, int], list[Known]]:
@@ -87,6 +89,17 @@ class Profile(Struct, frozen=True, dict=True):
         for outdated, known in self.outdated.get(passage.id, ()):
             if outdated.overlap(passage.start, passage.end):
                 yield known
+
+    def prepare(self) -> None:
+        """Work out what turns look up, so that none of them has to."""
+        _ = self.outdated, self.repeated, self.needs
+
+    def _by_source(self, passages_of: Callable[[Known], Iterable[Passage]]) -> BySource:
+        by_source: BySource = {}
+        for known in self.known:
+            for passage in passages_of(known):
+                by_source.setdefault(passage.id, []).append((passage, known))
+        return by_source
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -127,7 +127,8 @@ class Briefer:
             briefed = compose.leading(profile, query.speaker, share)
             request = searched.understood or Understood(query.text, is_english=True, vector=None)
             facts = amend.needed(profile, request, query.speaker, briefed, shown, allowance.tokens)
-            matches = amend.amended(shelf, profile, searched.matches, facts, shown, allowance, query.zone)
+            matches = amend.without_repeats(profile, searched.matches, shown)
+            matches = amend.amended(shelf, profile, matches, facts, shown, allowance, query.zone)
         except Exception as error:
             self._events.degraded("briefing", error, shelf.user)
             return searched

@@ -19,7 +19,7 @@ Section = Literal["recalled", "fact", "earlier", "request", "recent", "title", "
 NOT_SAID = ("title", "summary")
 
 
-class Passage(Struct, frozen=True, array_like=True):
+class Passage(Struct, frozen=True, array_like=True, gc=False):
     """A stretch of the text of an entry or note."""
 
     id: str

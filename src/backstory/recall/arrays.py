@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import numpy.ma  # `unique` imports it at its first call, where a fork could leave that locked
 from numpy.typing import NDArray
 
 Array = NDArray[Any]

@@ -54,8 +54,8 @@ class Asker:
 
         repeated = synced[0].index.repeated
         text, previous = (boilerplate.without(t, boilerplate.find(t, repeated)) for t in (query.text, query.previous))
-        language = self._language(parsing.focus_of(text), by.encoder)
-        parsed = parsing.parse(replace(query, text=text, previous=previous), language)
+        language = self._language(focus := parsing.focus_of(text), by.encoder)
+        parsed = parsing.parse(replace(query, text=text, previous=previous), focus, language)
         model = self._analyzer.models.of(language)
         self._indexer.fetch(synced[0].shelf, model)
         if not (model and parsed.focus and model.looked_locally.wait(left(by.encoder))):

@@ -85,7 +85,7 @@ class Shown(NamedTuple):
 
     @classmethod
     def of(cls, entry_ids: Iterable[str], quoted: Iterable[Match]) -> "Shown":
-        return cls(frozenset()).plus(quoted, entry_ids=entry_ids)
+        return cls().plus(quoted, entry_ids=entry_ids)
 
     def plus(
         self, quoted: Iterable[Match] = (), passages: Iterable[Passage] = (), entry_ids: Iterable[str] = ()
@@ -108,12 +108,13 @@ class Shown(NamedTuple):
         """Tell whether most of the passage is there."""
         if passage.id in self.ids:
             return True
-        overlap = sum(other.overlap(passage.start, passage.end) for other in self.passages.get(passage.id, ()))
-        return 2 * overlap > passage.end - passage.start
+        start, end = passage.start, passage.end
+        others = self.passages.get(passage.id)
+        return bool(others and 2 * sum(other.overlap(start, end) for other in others) > end - start)
 
     def has_any(self, passages: Iterable[Passage]) -> bool:
         ids, parts = self
-        return any(self.has(passage) for passage in passages if passage.id in ids or passage.id in parts)
+        return any(map(self.has, [passage for passage in passages if passage.id in ids or passage.id in parts]))
 
     def pieces(self, source_id: str, start: int, end: int) -> list[tuple[int, int]]:
         """Return the stretches of a passage that are not there, but for scraps."""

@@ -1,10 +1,15 @@
-"""Keeps the interpreter from ending while a daemon thread is inside C++ code, which would abort the process."""
+"""Keeps an exit or a fork from happening while a thread is inside C++ code.
+
+An exit there would abort the process, and a fork would leave the child with that code's locks held for good.
+"""
 
 import atexit
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from backstory.runtime.forks import no_fork
 
 _LONGEST_CALL_SECONDS = 60
 
@@ -14,13 +19,14 @@ class _Gate:
         self.reset()
 
     def reset(self) -> None:
-        self._inside, self._shut, self._changed = 0, False, threading.Condition()
+        self._inside, self._changed = 0, threading.Condition()
+        self._exiting = self._forking = False
 
     @contextmanager
     def call(self) -> Iterator[None]:
-        """Exit waits for this block. Once it has, a daemon thread stays outside until the process ends."""
+        """Exits and forks wait for this block, so it must hold no other such block, and no `no_fork`."""
         with self._changed:
-            self._changed.wait_for(lambda: not (self._shut and threading.current_thread().daemon))
+            self._changed.wait_for(lambda: not (self._forking or (self._exiting and threading.current_thread().daemon)))
             self._inside += 1
         try:
             yield
@@ -29,15 +35,31 @@ class _Gate:
                 self._inside -= 1
                 self._changed.notify_all()
 
-    def shut(self) -> None:
+    def before_exit(self) -> None:
         with self._changed:
-            self._shut = True
+            self._exiting = True
             self._changed.wait_for(lambda: not self._inside, _LONGEST_CALL_SECONDS)
+
+    def before_fork(self) -> None:
+        no_fork.acquire()  # first, since whoever holds it may have a call still to make
+        with self._changed:
+            self._forking = True
+            self._changed.wait_for(lambda: not self._inside, _LONGEST_CALL_SECONDS)
+
+    def in_parent(self) -> None:
+        with self._changed:
+            self._forking = False
+            self._changed.notify_all()
+        no_fork.release()
+
+    def in_child(self) -> None:
+        self.reset()
+        no_fork.release()
 
 
 _gate = _Gate()
 native_call = _gate.call
 
-atexit.register(_gate.shut)  # handlers run newest first, so this follows those of the modules that use it
+atexit.register(_gate.before_exit)  # handlers run newest first, so this follows those of the modules that use it
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_gate.reset)
+    os.register_at_fork(before=_gate.before_fork, after_in_parent=_gate.in_parent, after_in_child=_gate.in_child)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from backstory import tokens
-from backstory.briefing.compose import Occasion, repeats
+from backstory.briefing.compose import Occasion
 from backstory.briefing.service import Briefing, Earlier
 from backstory.events import Briefed, Recalled
 from backstory.ledger.rows import Line, NoteRow, Stamp
@@ -115,9 +115,7 @@ def search(services: Services, query: Query, around: Surroundings, briefing: Bri
     if services.recaller is None:
         return SKIPPED
     shown, profile = around.shown, briefing.profile
-    if profile:
-        shown = shown.plus(briefing.matches) if briefing.matches else shown
-        shown = shown.plus(passages=again) if (again := repeats(profile, shown)) else shown
+    shown = shown.plus(briefing.matches) if briefing.matches else shown
     searched = services.recaller.recall(around.shelves, query, around.allowance, around.pinned, shown, began)
     if not (services.briefer and profile):
         return searched

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 from backstory.errors import InvalidInput
 from backstory.recall.embed.files import Folder, Repository
 from backstory.recall.embed.onnx import open_session, run
+from backstory.runtime.forks import no_fork
 from backstory.runtime.native import native_call
 
 if TYPE_CHECKING:
@@ -60,8 +61,7 @@ class Encoder:
             if download:
                 raise InvalidInput(f"{self.name} needs tokenizer.json and one of {_MODEL_FILES}")
             return False
-        with native_call():
-            self._session, self._tokenizer = _opened(*paths, os.stat(paths[0]).st_mtime, self.is_default)
+        self._session, self._tokenizer = _opened(*paths, os.stat(paths[0]).st_mtime, self.is_default)
         self._inputs = [needed.name for needed in self._session.get_inputs()]
         self._output = self._session.get_outputs()[0].name
         self.embed(["ready"])  # a model that wants other inputs fails here, and not in a search
@@ -104,14 +104,16 @@ class Encoder:
 @lru_cache(4)
 def _opened(model: str, tokenizer_file: str, modified: float, is_default: bool) -> tuple[Any, Any]:
     """Return a session and a tokenizer, which every Memory of the process shares until the model's file changes."""
-    from tokenizers import Tokenizer
+    with no_fork:
+        from tokenizers import Tokenizer
 
     session = open_session(Path(model).read_bytes() + _as_output(_FOURTH_LAYER) if is_default else model)
-    tokenizer: Any = Tokenizer.from_file(tokenizer_file)
-    # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
-    if hasattr(tokenizer, "compile"):
-        tokenizer.padding = tokenizer.truncation = None
-        return session, tokenizer.compile()
+    with native_call():
+        tokenizer: Any = Tokenizer.from_file(tokenizer_file)
+        # transformers and litellm require tokenizers 0.x, so both of its interfaces are in use.
+        if hasattr(tokenizer, "compile"):
+            tokenizer.padding = tokenizer.truncation = None
+            return session, tokenizer.compile()
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return session, tokenizer

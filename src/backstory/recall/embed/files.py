@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from backstory.runtime.forks import no_fork
+
 
 class Folder(NamedTuple):
     root: Path
@@ -22,8 +24,9 @@ class Repository(NamedTuple):
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         if not download:
             return Folder(self._snapshot()).path(name, download)
-        from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-        from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+        with no_fork:
+            from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+            from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
 
         with suppress(HfHubHTTPError):  # with no network this raises at once, where a download retries for 23 s
             get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.revision))
@@ -34,7 +37,8 @@ class Repository(NamedTuple):
 
     def _snapshot(self) -> Path:
         """Return the folder in the hub's cache. Importing the hub's own look-up takes a third of a deadline."""
-        from huggingface_hub.constants import HF_HUB_CACHE
+        with no_fork:
+            from huggingface_hub.constants import HF_HUB_CACHE
 
         folder = Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}")
         branch = folder / "refs" / self.revision

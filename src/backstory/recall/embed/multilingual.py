@@ -84,8 +84,10 @@ def _map() -> dict[str, "Floats"]:
 
 @lru_cache(1)
 def _opened(model: str, tokenizer: str) -> _Opened:
-    from safetensors import safe_open
-    from sentencepiece import SentencePieceProcessor
+    with no_fork:
+        import numpy  # noqa: F401 (safetensors would import it later)
+        from safetensors import safe_open
+        from sentencepiece import SentencePieceProcessor
 
     file: Any = safe_open(model, "numpy")
     weights: dict[str, Array] = {}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from backstory.runtime.forks import no_fork
 from backstory.runtime.native import native_call
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ _running: ContextVar[threading.Event | None] = ContextVar("running", default=Non
 def open_session(graph: str | bytes, weights: Mapping[str, "Array"] | None = None) -> Any:
     """`weights` are those that the graph names and does not hold."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
+    with no_fork:
+        import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # no pool: it would compete with the application and not survive a fork

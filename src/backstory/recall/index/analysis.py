@@ -6,7 +6,7 @@ from zlib import crc32
 import msgspec
 
 from backstory.ledger.sources import Source
-from backstory.recall.index.cutting import cut
+from backstory.recall.index.cutting import MOST_CHARACTERS, cut
 from backstory.recall.text import boilerplate, cues, dates
 from backstory.recall.text.boilerplate import Ranges
 from backstory.recall.text.language import fold, with_times_in_english
@@ -15,7 +15,6 @@ from backstory.recall.text.words import is_in_first_person, words_of
 LAYOUT = 3  # raise it with any change to terms, passages, cues or the fields below: they are then made again
 IN_BOILERPLATE = 0x5BD1E995  # flips a term's id there, so that only a search that wants boilerplate finds it
 _CUE_CHARACTERS = 600
-_FINGERPRINT_CHARACTERS = 1_000_000
 
 
 class Analysis(msgspec.Struct, array_like=True, gc=False):
@@ -50,7 +49,7 @@ def analyze(source: Source, assumed: str, ranges: Ranges) -> Analysis:
         found = sorted(words_of(language).ids(source.text[passage.start : passage.end]))
         terms += [term ^ IN_BOILERPLATE for term in found] if passage.is_boilerplate else found
         numbers += bytes([number]) * len(found)
-    whole = boilerplate.without(source.text, ranges)[:_FINGERPRINT_CHARACTERS].lower().rstrip(".!\n ")
+    whole = boilerplate.without(source.text, ranges)[:MOST_CHARACTERS].lower().rstrip(".!\n ")
     pieces = {piece.hash for piece in boilerplate.pieces(source.text)} if source.role == "user" else ()
     ends = _ends(said, _CUE_CHARACTERS if own else _CUE_CHARACTERS // 6)
     return Analysis(

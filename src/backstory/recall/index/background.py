@@ -13,7 +13,6 @@ from backstory.recall.embed.model import Model
 from backstory.recall.index.analyzer import Analyzer, Derived
 from backstory.recall.index.synced import SyncedIndex
 from backstory.runtime.breaker import Breaker
-from backstory.runtime.forks import no_fork
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
 from backstory.runtime.lull import PATIENCE, Lull
@@ -117,8 +116,7 @@ class Indexer:
 
     def _load(self, shelf: Shelf, model: Model) -> None:
         try:
-            with no_fork:
-                present = model.load(download=False)
+            present = model.load(download=False)
             model.looked_locally.set()
             if not present:
                 model.load(download=True)

@@ -6,7 +6,7 @@ from backstory.ledger.sources import Source
 from backstory.recall.text import boilerplate, passages
 from backstory.recall.text.boilerplate import Ranges
 
-_MOST_CHARACTERS = 1_000_000
+MOST_CHARACTERS = 1_000_000
 _TOOL_EDGE = 4000  # characters at each end of an output, which is where its purpose and its outcome are
 _ASSISTANT_CHARACTERS = 240
 _MOST_VECTORS = 12
@@ -20,7 +20,7 @@ class Cut(NamedTuple):
 
 def cut(source: Source, ranges: Ranges) -> list[Cut]:
     """Return the passages in order. `ranges` are those of the source's boilerplate."""
-    length = min(len(source.text), _MOST_CHARACTERS)
+    length = min(len(source.text), MOST_CHARACTERS)
     if source.role == "tool" and len(source.text) > 2 * _TOOL_EDGE:
         stretches = [(0, _TOOL_EDGE), (len(source.text) - _TOOL_EDGE, len(source.text))]
     elif 0 < len(source.said) < length:

@@ -1,14 +1,15 @@
 """What one index holds for one query: which rows may be returned, and which of them match each term."""
 
 import copy
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from backstory.ledger import ids as entry_ids
-from backstory.recall.arrays import Array, Floats, Ints
+from backstory.ledger.sources import Source
+from backstory.recall.arrays import Array, Floats, Ints, near_top
 from backstory.recall.embed.meaning import Sense
-from backstory.recall.index.table import TOOL, Index, speaker_id
+from backstory.recall.index.table import NOTE, TOOL, Index, speaker_id
 from backstory.recall.rank import spellings
 from backstory.recall.rank.parsing import Parsed, named_speakers
 from backstory.recall.rank.spellings import Spellings
@@ -22,7 +23,15 @@ _MOST_CELLS = 1_600_000  # terms times rows: a long query on a large index keeps
 _NAME_WEIGHT, _GUESS_WEIGHT = 0.05, 0.1
 _TOOL_COUNTS = 0.1  # as so much of a message, in how common a word is: one file can be read a hundred times
 _LONG_AGO = 20  # conversations: what is added for a note, and for those that are left out
+_SHORT_TERMS, _NEAREST = 40, 5
 _CLOSE = 0.25  # cosines between words mean nothing below this
+
+
+class InPrompt(NamedTuple):
+    """What the prompt says already, and so need not be said again."""
+
+    fingerprints: list[int]
+    said: list[tuple[Source, set[int]]]  # the user's short messages that match best, with their terms
 
 
 class Evidence:
@@ -40,6 +49,7 @@ class Evidence:
             self.speakers = [speaker_id(parsed.query.speaker)]
         self.newer = _newer_conversations(index, parsed)
         self._match_terms({term_id(t) for word in names.values() for t in parsed.words.terms(word)})
+        self.in_prompt = self._in_prompt()
 
     def with_sense(self, sense: Sense | None) -> Self:
         """Return it with the query's vector, if the index has any to compare that with."""
@@ -55,6 +65,13 @@ class Evidence:
         """Return the query's words that a row holds, the most telling first."""
         terms = self.parsed.terms
         return list(dict.fromkeys(terms[id].word for id in self.ids[self.closeness[:, row] == 1].tolist()))
+
+    def _in_prompt(self) -> InPrompt:
+        index, shown = self.index, self.visible & ~self.allowed
+        short = shown & (index["role"] <= NOTE) & (index["length"] < _SHORT_TERMS)
+        nearest = map(index.source, near_top(self.cover * short, _NEAREST)[: 4 * _NEAREST])
+        said = [(source, self.parsed.words.ids(source.text[:1000])) for source in nearest]
+        return InPrompt(index["fingerprint"][shown].tolist(), said)
 
     def _match_terms(self, names: set[int]) -> None:
         size, terms = len(self.index.ids), self.parsed.terms

@@ -7,7 +7,7 @@ from backstory.recall.rank.ranking import Ranked
 from backstory.recall.text import boilerplate, cues
 from backstory.recall.values import Match
 
-_SENTENCE = 130  # characters
+SENTENCE = 130  # characters
 _NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
 _PRETENDS, _STOPS = cues.BIT["pretends"], cues.BIT["stops_pretending"]
 
@@ -26,7 +26,7 @@ def pretence_of(ranked: Ranked) -> Match | None:
     says_so = next(
         (cut for cut in cuts if cues.of_message(source.text[cut.start : cut.end].lower()) & _PRETENDS), cuts[0]
     )
-    start, end = (0, len(source.text)) if len(source.text) <= 2 * _SENTENCE else says_so[:2]
+    start, end = (0, len(source.text)) if len(source.text) <= 2 * SENTENCE else says_so[:2]
     return Match(source, start, end, ranked.score, "the start of a role-play that a hit is in")
 
 
@@ -41,12 +41,12 @@ def context_of(ranked: Ranked) -> Match | None:
         leans = ranking.features["before"][ranked.slot] > 0 or index["length"][row] <= 2
         if leans and index["cues"][before] & cues.BIT["ends_asking"] and source.role != "tool":
             start, end = boilerplate.rest(len(source.said), index.boilerplate.get(source.id, ()))[-1]
-            if end - start > 2 * _SENTENCE:
-                start = source.text.find(" ", end - _SENTENCE, end) + 1 or end - _SENTENCE
+            if end - start > 2 * SENTENCE:
+                start = source.text.find(" ", end - SENTENCE, end) + 1 or end - SENTENCE
             return Match(source, start, end, ranked.score, "the question that a hit answers")
     statement = index["cues"][row] & (cues.STANDING | cues.BIT["event"])
     if asks and not statement and ranked.share >= 0.2 and ranked.source.role == "user" and allowed[after]:
         source = index.source(after)
-        end = max((each.end for each in cutting.cut(source, ()) if each.end <= 3 * _SENTENCE), default=2 * _SENTENCE)
+        end = max((each.end for each in cutting.cut(source, ()) if each.end <= 3 * SENTENCE), default=2 * SENTENCE)
         return Match(source, 0, end, ranked.score, "the reply to a hit")
     return None

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from backstory.recall.values import Query
 
 _SHORT = 600  # characters; a longer query is a request with something pasted
 _PASTED = 1500  # characters of that, from each end, that still count a little
-_MOST_TERMS = 300
-_EMBEDDED_WHOLE, _GIST_WORDS, _FOREIGN_PASSAGE = 150, 14, 30
+_MOST_TERMS, _FOLLOW_UP_TERMS = 300, 3
+_EMBEDDED_WHOLE, _GIST_WORDS, _FOREIGN_PASSAGE = 150, 10, 30
 _PASTED_WEIGHT, _PREVIOUS_WEIGHT, _FRAME_WEIGHT = 0.05, 0.7, 0.3
 _SENTENCE = re.compile(r"\n+|(?<=[.!?])\s+|(?<=[。！？])")
 _CODE = re.compile(r"[_/@]|\d{5}|[a-z][-.]?\d|\d-[a-z\d]|\w\w\.\w")
@@ -62,8 +62,9 @@ class Parsed:
         return self.words.language == "en"
 
 
-def parse(query: Query, language: str) -> Parsed:
-    words, focus = words_of(language), focus_of(query.text)
+def parse(query: Query, focus: str, language: str) -> Parsed:
+    """`focus` is `focus_of` its text."""
+    words = words_of(language)
     lowered = " ".join(with_times_in_english(fold(focus).lower(), language).split())
     period = dates.find(lowered, query.now, query.zone)
     parts = [(focus, 1.0)]
@@ -155,5 +156,6 @@ def focus_of(text: str) -> str:
 
 
 def _is_follow_up(words: Words, lowered: str) -> bool:
-    topical = [term for token in tokens(lowered) for term in words.terms(token) if term not in _FRAME]
-    return not topical or (len(topical) <= 3 and bool(_LEANS_BACK.search(lowered)))
+    terms = (term for token in tokens(lowered) for term in words.terms(token) if term not in _FRAME)
+    topical = list(islice(terms, _FOLLOW_UP_TERMS + 1))
+    return not topical or (len(topical) <= _FOLLOW_UP_TERMS and bool(_LEANS_BACK.search(lowered)))

@@ -136,8 +136,7 @@ class Ranked:
         source, ranges = self.source, self.ranking.index.boilerplate.get(self.source.id, ())
         if len(source.text) <= characters and not ranges:
             return Match(source, 0, len(source.text), self.score, self._why)
-        cuts = cutting.cut(source, ranges)
-        worth = self._worth(cuts)
+        cuts, worth = self._passages
         best = max(range(len(cuts)), key=worth.__getitem__)
         # A quote does not run on from the user's own words into boilerplate.
         runs = (list(run) for _, run in groupby(range(len(cuts)), lambda number: cuts[number].is_boilerplate))
@@ -146,8 +145,10 @@ class Ranked:
         start, end = excerpt(source.text, bounds, worth[run[0] : run[-1] + 1], characters, self.ranking.parsed)
         return Match(source, start, end, self.score, self._why)
 
-    def _worth(self, cuts: list[cutting.Cut]) -> list[float]:
-        """Return how well each passage matches."""
+    @cached_property
+    def _passages(self) -> tuple[list[cutting.Cut], list[float]]:
+        """Its passages, and how well each matches."""
+        cuts = cutting.cut(self.source, self.ranking.index.boilerplate.get(self.source.id, ()))
         worth = [-_BOILERPLATE_COSTS * passage.is_boilerplate for passage in cuts]
         for passage, cover in self.ranking.described.passages.of(self.slot):
             worth[passage] += cover
@@ -156,7 +157,7 @@ class Ranked:
             cosines = similarity.passage_cosines(self.ranking.evidence, self.row)
             for passage, cosine in zip(embedded, cosines, strict=True) if len(cosines) == len(embedded) else ():
                 worth[passage] += max(cosine, 0)
-        return worth
+        return cuts, worth
 
     @cached_property
     def _why(self) -> str:

@@ -7,10 +7,8 @@ import numpy as np
 from backstory import tokens
 from backstory.ledger.sources import Source
 from backstory.recall import block
-from backstory.recall.arrays import near_top
-from backstory.recall.index.table import NOTE
-from backstory.recall.rank.evidence import Evidence
-from backstory.recall.rank.neighbours import context_of, pretence_of
+from backstory.recall.rank.evidence import InPrompt
+from backstory.recall.rank.neighbours import SENTENCE, context_of, pretence_of
 from backstory.recall.rank.parsing import Parsed
 from backstory.recall.rank.ranking import Ranked, Ranking
 from backstory.recall.text import cues
@@ -28,7 +26,7 @@ _ASKS_OF_THE_PAST = ("past", "when", "amount", "several", "of_assistant", "last_
 _CONSIDERED = 60
 _LONGEST = 1.2  # characters of a sure hit, for each token of the budget
 _MOST_MISSES, _MOST_OF_TOOLS, _LEAST_LINE_TOKENS = 3, 3, 16
-_SENTENCE, _FRAGMENT = 130, 40  # characters
+_FRAGMENT = 40  # characters
 _ASKS = cues.BIT["asks"] | cues.BIT["request"]
 
 
@@ -38,7 +36,7 @@ def select(rankings: Sequence[Ranking], parsed: Parsed, budget: int) -> list[Mat
     wanted = []
     for ranking in rankings:
         if (ranking.gate >= GATE or ranking.has_all_words()) and (ranked := ranking.best(_CONSIDERED)):
-            chosen.note_prompt(ranking.evidence)
+            chosen.note(ranking.evidence.in_prompt)
             best, usual, supported = ranked[0].share, _least_share(ranking), ranking.supported()
             least = np.where(supported, usual, max(usual, _UNSUPPORTED * best)).clip(max=_AS_GOOD * best)
             least[~supported & _is_general(ranking)] = np.inf
@@ -75,11 +73,11 @@ def _least_share(ranking: Ranking) -> float:
 def _newest_rival_first(wanted: list[Ranked], words: Words) -> Iterator[Ranked]:
     """Yield the candidates, led by the latest restatement of the best one: it may be the only one still true."""
     if wanted and (best := wanted[0].source).role in ("user", "note"):
-        terms = _terms(words, wanted[0].match(2 * _SENTENCE))
+        terms = _terms(words, wanted[0].match(2 * SENTENCE))
         later = [each for each in wanted if each.source.at > best.at and each.source.role in ("user", "note")]
         for each in sorted(later, key=lambda each: -each.source.at):
-            if each.source.speaker == best.speaker and len(each.source.text) <= 3 * len(best.text) + _SENTENCE:
-                others = _terms(words, each.match(2 * _SENTENCE))
+            if each.source.speaker == best.speaker and len(each.source.text) <= 3 * len(best.text) + SENTENCE:
+                others = _terms(words, each.match(2 * SENTENCE))
                 if 3 * len(terms & others) >= len(terms | others) or each.share >= 0.5 * wanted[0].share:
                     yield each
                     break
@@ -96,14 +94,9 @@ class _Chosen:
         self._prints: set[int] = set()
         self._said: list[tuple[Source, set[int]]] = []
 
-    def note_prompt(self, evidence: Evidence) -> None:
-        """Remember what the prompt already says, so that it is not said again."""
-        index = evidence.index
-        shown = evidence.visible & ~evidence.allowed
-        self._prints.update(index["fingerprint"][shown].tolist())
-        for row in near_top(evidence.cover * (shown & (index["role"] <= NOTE) & (index["length"] < 40)), 5)[:20]:
-            source = index.source(row)
-            self._said.append((source, self._words.ids(source.text[:1000])))
+    def note(self, in_prompt: InPrompt) -> None:
+        self._prints.update(in_prompt.fingerprints)
+        self._said += in_prompt.said
 
     def is_full(self) -> bool:
         return bool(self.matches) and self._room < _LEAST_LINE_TOKENS
@@ -116,13 +109,13 @@ class _Chosen:
             return True
         if _is_of_a_tool(source) and sum(_is_of_a_tool(match.source) for match in self.matches) >= _MOST_OF_TOOLS:
             return True
-        size = int(_SENTENCE + ranked.share * self._budget * _LONGEST)
+        size = int(SENTENCE + ranked.share * self._budget * _LONGEST)
         match = ranked.match(size)
         terms = _terms(self._words, match)
         if self._repeats(source, terms):
             return True
         # The best hit is cut as far as it takes; a lesser one is not worth less than a sentence.
-        least = _SENTENCE if self.matches else _FRAGMENT // 2
+        least = SENTENCE if self.matches else _FRAGMENT // 2
         if (pretence := pretence_of(ranked)) and not (self._has(pretence.source) or self._add(pretence)):
             return False
         while not self._add(match):

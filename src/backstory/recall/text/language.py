@@ -1,6 +1,7 @@
 """What is listed of each language: stop words, greetings and words for times. And folding, for all of them."""
 
 import re
+import tomllib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import msgspec
 
 from backstory.errors import InvalidInput
 
+_FILE = Path(__file__).with_name("languages.toml")
 _CODE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]{2,8})*")
 _ACCENTS = re.compile("(?<=[A-Za-zΑ-ω])[\u0300-\u036f]+|[\u064b-\u0652\u0591-\u05bd]")
 _NOT_LATIN = re.compile(r"[^\W\0-\u024f]")
@@ -119,4 +121,4 @@ def _translations(language: str) -> list[tuple[re.Pattern[str], str]]:
 
 @cache
 def _languages() -> dict[str, Language]:
-    return msgspec.toml.decode((Path(__file__).parent / "languages.toml").read_bytes(), type=dict[str, Language])
+    return msgspec.convert(tomllib.loads(_FILE.read_text("utf-8")), dict[str, Language])

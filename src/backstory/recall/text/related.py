@@ -1,5 +1,6 @@
 """What is known of English words without any model: how common each is, and which others are close in meaning."""
 
+import math
 from functools import cache
 from pathlib import Path
 
@@ -25,8 +26,7 @@ def share(ids: Array) -> Floats:
 
 def rarity(ids: Array) -> Floats:
     """Return how rare each term is in ordinary English, from 0 to 1."""
-    distinct, positions = np.unique(ids, return_inverse=True)
-    return (np.log(share(distinct) + _RAREST) / np.log(_RAREST))[positions]  # type: ignore[no-any-return]
+    return np.log(share(ids) + _RAREST) / math.log(_RAREST)  # type: ignore[no-any-return]
 
 
 def expand(ids: Array) -> tuple[Ints, Array, Floats]:

@@ -2,8 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from zlib import crc32
 
 import Stemmer
@@ -69,11 +69,15 @@ class Words:
         self._stemming = _Stemming(language)
         self._irregular = _IRREGULAR if language == "en" else {}
         self._known: dict[str, list[int]] = {}
+        self._usual_terms = lru_cache(_KNOWN_WORDS)(self._terms)
 
-    def terms(self, token: str) -> list[str]:
+    def terms(self, token: str) -> Sequence[str]:
         """Return the terms of one token. A stop word has none."""
         if token in self.stop:
-            return []
+            return ()
+        return self._usual_terms(token) if len(token) <= _KNOWN_CHARACTERS else self._terms(token)
+
+    def _terms(self, token: str) -> Sequence[str]:
         if is_unspaced(token):
             pairs = [token[i : i + 2] for i in range(len(token) - 1)] or [token]
             found = dict.fromkeys(pairs + _WORD_CHARACTERS.findall(token))

@@ -73,7 +73,7 @@ def paced(share: int, limit: int, user_messages: int, spent: int) -> Allowance:
     Blocks are replayed, so in a small window a full one on each turn would force a cut every few turns. Recall earns
     a little room with each of the user's messages; while it is short of room, it brings only what it is surer of.
     """
-    credit = limit // 16 + user_messages * limit // 160 - spent
+    credit = limit // 16 + user_messages * limit // 200 - spent
     if credit >= share:
         return Allowance(share)
     return Allowance(min(max(credit, _LEAST_BLOCK), share), _SURE * min(1 - credit / (share or 1), 1))
