@@ -55,7 +55,9 @@ def run(user, analyzer):
             index, held = copy.copy(growing), known
             index.ids, index.vectors = list(index.ids), copy.copy(index.vectors)  # enough, since rows are only added
         language = language_of(focus_of(question.text), "en")
-        evidence = Evidence(index, parse(Query(text=question.text, now=question.now), focus_of(question.text), language))
+        evidence = Evidence(
+            index, parse(Query(text=question.text, now=question.now), focus_of(question.text), language)
+        )
         model = analyzer.models.of(language)
         sense = model and model.meaning.of_query(to_embed(evidence.parsed, index.speakers, is_built_in=True))
         for each in (evidence.with_sense(sense), evidence):

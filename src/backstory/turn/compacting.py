@@ -24,18 +24,18 @@ def compact_if_due(
     prompt: Prompt,
     budget: Budget,
     answer: Sequence[Line],
-    awaited: int,
+    briefing: int,
 ) -> None:
-    """`awaited` tokens are kept free for a briefing, so a trim would come that much sooner."""
+    """`briefing` tokens are kept free for one, so a trim would come that much sooner."""
     log, head, origin = tail.log, tail.view.head, request.origin
-    size = prompt.size() + (0 if prompt.sum.is_briefed else awaited)
+    size = prompt.size() + (0 if prompt.sum.is_briefed else briefing)
     full = size + sum(line.reading.estimate() for line in answer) >= budget.compact_at
     behind = prompt.start > head.digest and not prompt.provider_summarised
     if not (full or behind) or (summarizer := _summarizer(services.summarize, request)) is None:
         return
     if full:
         prompt = replace(prompt, steps=extended(log.key, prompt.steps, answer, {}))
-        prompt = prompt.cut(budget.room * _KEPT, protected=2)
+        prompt = prompt.cut(budget.kept(_KEPT, briefing), protected=2)
     by_model = not isinstance(summarizer, FunctionSummarizer)
     window = services.windows.of(origin.endpoint if by_model else "", summarizer.model)
     backlog = Backlog(log, prompt.start, head, summarizer, window, request.scope.context_tokens, budget.scale)

@@ -16,6 +16,7 @@ from backstory.turn.prompt.step import Style
 from backstory.turn.request import Request
 from backstory.turn.tail import Tail
 
+_KEPT_BY_TRIM = 0.3  # of the room: a big step, so that the next turns extend this prompt
 _LEAST_RESULT_TOKENS = 64
 
 
@@ -33,7 +34,7 @@ class Fitted:
     allowance: Allowance  # for recall
     spare: int  # the tokens that are left after that
     briefing_share: int
-    awaited: int  # the tokens that are kept free for a briefing, while the prompt has none
+    for_briefing: int  # the tokens that are kept for one: its share, if the user has anything to brief from
 
 
 def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budget:
@@ -43,8 +44,8 @@ def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budg
     return Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale, lent)
 
 
-def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_tokens: float, shares: Shares) -> Fitted:
-    """If the prompt must be cut, about `keep_tokens` of it stay."""
+def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, shares: Shares, most_kept: float) -> Fitted:
+    """If the prompt must be cut, no more than `most_kept` tokens of it stay."""
     wire, last = request.wire, tail.view.head.last
     numbered = [
         Line(msgspec.structs.replace(line.record, seq=seq), line.reading) for seq, line in enumerate(new, last + 1)
@@ -57,8 +58,10 @@ def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_toke
     new_steps = sum(step.last_seq > last for step in steps[-len(new) :]) if new else 0
     reserved = paced(share, budget.limit, whole.sum.user_messages, whole.sum.recalled).tokens
     briefing = briefing_share(budget.limit, shares.briefing)
-    awaited = briefing if shares.expects_briefing and not whole.sum.is_briefed else 0
-    prompt = _within(whole, budget.room_now - reserved - awaited, keep_tokens, new_steps)
+    for_briefing = briefing if shares.expects_briefing else 0
+    reserved += 0 if whole.sum.is_briefed else for_briefing
+    keep_tokens = min(budget.kept(_KEPT_BY_TRIM, for_briefing), most_kept)
+    prompt = _within(whole, budget.room_now - reserved, keep_tokens, new_steps)
     size, ceiling = prompt.size(), request.scope.context_tokens
     if (needed := int((size + budget.fixed) * min(budget.scale, 1))) > ceiling:
         raise InvalidInput(
@@ -67,7 +70,7 @@ def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, keep_toke
         )
     share = min(share, budget.room_now - size)
     allowance = paced(share, budget.limit, prompt.sum.user_messages, prompt.sum.recalled)
-    return Fitted(prompt, allowance, budget.room_now - size - max(allowance.tokens, 0), briefing, awaited)
+    return Fitted(prompt, allowance, budget.room_now - size - max(allowance.tokens, 0), briefing, for_briefing)
 
 
 def _within(prompt: Prompt, room: int, keep_tokens: float, new_steps: int) -> Prompt:

@@ -1,5 +1,6 @@
 """A turn in a named conversation, whose history Backstory keeps, fits to the window and has summarised."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -26,8 +27,6 @@ from backstory.turn.request import Request
 from backstory.turn.rider import NO_RIDER, Rider
 from backstory.turn.round_trip import RoundTrip
 from backstory.turn.services import Services
-
-_KEPT_BY_TRIM = 0.3  # of the room: a big step, so that the next turns extend this prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +58,7 @@ class BackstoryOwned(RoundTrip):
             if new.after is not None:
                 loaded = replace(loaded, tail=loaded.tail.branched(new.after, limit, scope.also))
         budget = budget_for(request, loaded.tail, window, limit)
-        draft = _draft(services, request, loaded, new, budget, budget.room * _KEPT_BY_TRIM)
+        draft = _draft(services, request, loaded, new, budget, math.inf)
         return cls(services, request, loaded, new, draft)
 
     def recover(self, error: str) -> bool:
@@ -75,9 +74,8 @@ class BackstoryOwned(RoundTrip):
             size = draft.prompt.size()
             scale = learn_from_overflow(window, refusal, size + draft.budget.fixed, draft.budget)
             budget = replace(draft.budget, limit=window.limit(request.scope.context_tokens), scale=scale)
-            keep = budget.room * _KEPT_BY_TRIM
             # With no limit named, the one retry keeps only what is known to fit, or else very little.
-            keep = keep if refusal.limit else min(keep, max(window.largest / 2, size / 16))
+            keep = math.inf if refusal.limit else max(window.largest / 2, size / 16)
             draft = _draft(self._services, request, self._loaded, self._new, budget, keep)
         if refusals.StaleSignature in self._cured:
             draft = replace(draft, unsigned_through=signing.all_through(draft.prompt))
@@ -90,7 +88,7 @@ class BackstoryOwned(RoundTrip):
         if (start := draft.prompt.start) > tail.view.head.cut:
             append(tail.log, Addition(lines=[], trim=start, amended=draft.amended), tail.view)
             self._services.events.emit(Trimmed(scope.user, scope.conversation, start))
-        compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [], draft.fitted.awaited)
+        compact_if_due(self._services, self.request, tail, draft.prompt, draft.budget, [], draft.fitted.for_briefing)
 
     def brief_ahead(self) -> Rider:
         """Return the briefing for a message that the caller will add to the prompt itself."""
@@ -130,7 +128,7 @@ class BackstoryOwned(RoundTrip):
             services.recaller.index(tail.log.shelf)
         self._update_cache(recorded)
         compact_if_due(
-            services, request, tail, prompt, draft.budget, recorded.lines[len(asked) :], draft.fitted.awaited
+            services, request, tail, prompt, draft.budget, recorded.lines[len(asked) :], draft.fitted.for_briefing
         )
         return recorded
 
@@ -159,7 +157,7 @@ def _draft(
 ) -> _Draft:
     recall_tokens = services.recall_tokens if services.recaller else 0
     shares = Shares(recall_tokens, services.briefing_tokens, _has_more_than_this(loaded))
-    fitted = fit(request, loaded.tail, new.lines, budget, keep, shares)
+    fitted = fit(request, loaded.tail, new.lines, budget, shares, keep)
     prompt, attached, amended = _with_recall(services, request, loaded, new, fitted)
     disturbed = bool(prompt.start or loaded.tail.view.head.revision)
     return _Draft(budget, fitted, prompt, attached, amended, signing.stale_through(prompt, request.body, disturbed))

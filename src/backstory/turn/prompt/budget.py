@@ -44,6 +44,10 @@ class Budget:
         nominal = (self.limit * _COMPACT_AT - self.reply) / self.scale - self.fixed
         return max(min(nominal, self.room * 0.9), self.room * 0.6)
 
+    def kept(self, share: float, briefing: int) -> float:
+        """Return the tokens of history that a cut keeps. A briefing takes up to half, so that cuts stay as rare."""
+        return max(self.room * share - briefing, self.room * share / 2)
+
     @property
     def _steady_room(self) -> int:
         """Clipping shapes text that later prompts repeat, so its sizes must not move with every small change."""
