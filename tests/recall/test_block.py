@@ -156,3 +156,8 @@ def test_ordinary_text_is_not_masked(person, text):
     alex = person(embedder=None)
     alex.says(text)
     assert alex.found("walrus") == [text]
+
+
+def test_a_question_comes_with_its_answer_even_if_that_is_one_word(alex):
+    alex.chat("Is the Zanzibar ferry running on Sundays?", "No.")
+    assert "assistant: No." in alex.recall("What did you say about the Zanzibar ferry?").text

@@ -53,6 +53,8 @@ def test_a_line_of_a_role_play_comes_with_its_start(alex):
     )
     assert all(text in alex.recall("What happened to my leg?").text for text in (start, "shark"))
     assert start not in alex.recall("What make is my bicycle?").text
+    assert alex.found("shark")[0] == "[in a role-play] I lost my left leg to a shark."
+    assert alex.found("Brompton")[0] == "My bicycle is a green Brompton."
 
 
 def stamped(number, text):

@@ -14,6 +14,7 @@ from backstory.recall.values import Allowance, Match, Shown
 
 _NEEDED = 0.05  # the chance, from which a fact is recalled by its kind
 _NEEDED_SHARE = 0.45  # of recall's tokens, at most
+_WORTH_BESIDE_A_FACT = 0.1  # of the likeliest fact's score, under which a search's match is left out
 _DATED_TOKENS = 13  # of a line's date and label
 _SURE_AT = 4  # a chance is that of being the one fact that a request was written for, so it is scaled up
 
@@ -59,6 +60,8 @@ def amended(
     """Return pinned notes, the needed facts and then the search's matches, as far as they fit with their successors."""
     searched = Shown().plus(matches)
     facts = [(known, score) for known, score in facts if score >= allowance.least_score and lacking([known], searched)]
+    least = _WORTH_BESIDE_A_FACT * max((score for _, score in facts), default=0)
+    matches = [match for match in matches if match.score >= least]
     passages = [*(known.statement.passage for known, _ in facts), *(p for match in matches for p in _passages(match))]
     newer = [known for passage in passages for known in _successors(profile, passage, shown)]
     if not (facts or newer):

@@ -13,7 +13,7 @@ from backstory.recall.text.credentials import masked
 from backstory.recall.text.framing import frame
 from backstory.runtime.cached import cached_property
 
-_CUT = "…"
+_CUT, _IN_ROLE = "…", "[in a role-play] "
 _MOSTLY = 0.8
 _LEAST_PIECE = 12  # characters
 
@@ -43,6 +43,7 @@ class Match(Struct, frozen=True, dict=True):
     why: str
     shelf: str = ""  # another user's, if the source is not the asker's own
     section: Section = "recalled"
+    in_role: bool = False  # said in a role-play, whose start does not come with it
 
     @classmethod
     def of(cls, quote: Quote, source: Source) -> "Match":
@@ -57,7 +58,8 @@ class Match(Struct, frozen=True, dict=True):
         apart = text[first[1] : last[0]].strip()
         stretches = [first, last] if apart else [(first[0], max(first[1], last[1]))]
         quoted = f" {_CUT} ".join(masked(text, *stretch).strip() for stretch in stretches)
-        return _CUT * bool(text[: first[0]].strip()) + quoted + _CUT * bool(text[stretches[-1][1] :].strip())
+        before, after = text[: first[0]].strip(), text[stretches[-1][1] :].strip()
+        return _IN_ROLE * self.in_role + _CUT * bool(before) + quoted + _CUT * bool(after)
 
     def quote(self) -> Quote:
         return Quote(self.source.id, self.start, self.end, round(self.score, 2), self.shelf, self.section)

@@ -15,7 +15,8 @@ _PRETENDS, _STOPS = cues.BIT["pretends"], cues.BIT["stops_pretending"]
 def pretence_of(ranked: Ranked) -> Match | None:
     """Return the message that began a role-play which the candidate is part of, unless the prompt has it."""
     index, row = ranked.ranking.index, ranked.row
-    rows = ranked.ranking.pretence_rows
+    if not len(rows := ranked.ranking.pretence_rows):
+        return None
     rows = rows[(index["conversation"][rows] == index["conversation"][row]) & (index["seq"][rows] <= index["seq"][row])]
     if not len(rows) or (opener := rows[np.argmax(index["seq"][rows])]) == row:
         return None

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from backstory.recall.rank import networks
 from backstory.recall.rank.candidates import gather
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.rank.features import Description, describe
+from backstory.recall.rank.neighbours import pretence_of
 from backstory.recall.rank.ranking import Ranking
 from backstory.recall.rank.selection import select
 from backstory.recall.values import Match
@@ -17,7 +20,8 @@ _DEPTH = 50  # any limit up to this ranks the same candidates
 def search(evidence: Sequence[Evidence], limit: int) -> list[Match]:
     """Return the best matches, best first. There is evidence from each index."""
     ranked = [each for ranking in _rank(evidence, -(-limit // _DEPTH)) for each in ranking.best(limit)]
-    return [each.match(_HIT_CHARACTERS) for each in sorted(ranked, key=lambda each: -each.score)[:limit]]
+    best = sorted(ranked, key=lambda each: -each.score)[:limit]
+    return [replace(each.match(_HIT_CHARACTERS), in_role=pretence_of(each) is not None) for each in best]
 
 
 def choose(evidence: Sequence[Evidence], budget: int) -> list[Match]:

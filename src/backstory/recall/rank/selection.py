@@ -125,7 +125,8 @@ class _Chosen:
             match = ranked.match(size)
         self._prints.add(fingerprint)
         self._said.append((source, terms))
-        if (neighbour := context_of(ranked)) and not self._is_empty(neighbour.source):
+        neighbour = context_of(ranked)
+        if neighbour and (cues.says_yes_or_no(neighbour.source.text) or not self._is_empty(neighbour.source)):
             self._add(neighbour)
         return True
 

@@ -77,6 +77,8 @@ PRETENCE = {
     ),
 }
 
+says_yes_or_no = re.compile(r"(?i)\W*(?:yes|yeah|yep|no|nope)\W*$").match
+
 MESSAGE_NAMES = (*MESSAGE, *PRETENCE, "asks", "ends_asking")
 BIT = {name: 1 << i for i, name in enumerate(MESSAGE_NAMES)}
 STANDING = BIT["taste"] | BIT["limit"] | BIT["identity"]  # what stays true, and bears on later requests
