@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from backstory import tokens
 from backstory.briefing.compose import lacking, quote_of, quoted
 from backstory.briefing.profile import Known, Profile
 from backstory.ledger import ids
@@ -70,18 +69,17 @@ def amended(
     reasons |= {quote_of(known, "recalled", score): f"a lasting fact: {known.kind}" for known, score in facts}
     added = {_passage(match): match for match in quoted(shelf, reasons)}
     pinned = [match for match in matches if match.why == "pinned"]
-    chosen = list(pinned)
+    chosen, room = list(pinned), block.Room(allowance.tokens, zone)
+    room.take(pinned, anyway=True)
     for match in [*filter(None, (added.get(known.statement.passage) for known, _ in facts)), *matches[len(pinned) :]]:
-        have = shown.plus(chosen)
-        if not (rest := have.rest(match)):
+        if not (rest := [piece for part in shown.rest(match) for piece in Shown.of((), chosen).rest(part)]):
             continue
-        wanted = {each.statement.passage for p in _passages(match) for each in _successors(profile, p, have.plus(rest))}
-        successors = [added[passage] for passage in added if passage in wanted]
+        successors = [known for passage in _passages(match) for known in _successors(profile, passage, shown)]
+        wanted = {known.statement.passage for known in lacking(successors, Shown.of((), [*chosen, *rest]))}
+        later = [added[passage] for passage in added if passage in wanted]
         # Where there is no room for both, the newer alone is what is true.
-        for together in ([*chosen, *rest, *successors], [*chosen, *successors]) if wanted <= added.keys() else ():
-            if tokens.estimate(block.render(together, zone)) <= allowance.tokens:
-                chosen = together
-                break
+        if wanted <= added.keys():
+            chosen += next((together for together in ([*rest, *later], later) if room.take(together)), [])
     return chosen
 
 

@@ -70,9 +70,7 @@ def opening(
 def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> list[Match]:
     """Return the facts to add to a prompt that has `spent` tokens of briefing already."""
     shown = occasion.shown
-    sources_shown = (profile.outdated.keys() & shown.ids) | (profile.outdated.keys() & shown.passages.keys())
-    outdated = map(profile.outdated.__getitem__, sorted(sources_shown))
-    newer = lacking({id(k): k for pairs in outdated for passage, k in pairs if shown.has(passage)}.values(), shown)
+    newer = lacking(_awaited(profile, shown), shown)
     new = lacking(leading(profile, occasion.speaker, occasion.share), shown)
     if spent > _MOST_SHARES * occasion.share:  # the rest wait for the next cut
         new = [known for known in new if known.kind in ("health", "diet")]
@@ -82,6 +80,14 @@ def update(shelf: Shelf, profile: Profile, occasion: Occasion, spent: int) -> li
 
 def lacking(facts: Iterable[Known], shown: Shown) -> list[Known]:
     return [known for known in facts if not shown.has_any(known.passages)]
+
+
+def _awaited(profile: Profile, shown: Shown) -> Iterable[Known]:
+    """Return the facts without which something in the prompt must not stand."""
+    outdated = profile.outdated
+    pairs = [pair for id in sorted(outdated.keys() & shown.ids) for pair in outdated[id]]
+    pairs += [p for id in sorted(outdated.keys() & shown.passages.keys()) for p in outdated[id] if shown.has(p[0])]
+    return {id(known): known for _, known in pairs}.values()
 
 
 def _in_order(shelf: Shelf, facts: Sequence[Known], said: str) -> list[Match]:

@@ -1,6 +1,7 @@
 """What one index holds for one query: which rows may be returned, and which of them match each term."""
 
 import copy
+from itertools import repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class Evidence:
         self.sense: Sense | None = None
         self.visible = _visible(index, parsed)
         self.allowed = self.visible.copy()
-        self.allowed[[index.rows.get(id, 0) for id in parsed.query.exclude]] = False
+        self.allowed[np.fromiter(map(index.rows.get, parsed.query.exclude, repeat(0)), np.intp)] = False
         names = named_speakers(parsed, index.speakers)
         self.speakers = [speaker_id(name) for name in names]
         if not names and parsed.cues["personal"] and parsed.query.speaker in index.speakers:

@@ -9,7 +9,7 @@ from backstory.recall.values import Match
 
 SENTENCE = 130  # characters
 _NEEDS_CONTEXT = 8  # terms: a reply as short as this says little without its question
-_PRETENDS, _STOPS = cues.BIT["pretends"], cues.BIT["stops_pretending"]
+_STOPS = cues.BIT["stops_pretending"]
 
 
 def pretence_of(ranked: Ranked) -> Match | None:
@@ -24,9 +24,8 @@ def pretence_of(ranked: Ranked) -> Match | None:
         return None
     source = index.source(opener)
     cuts = cutting.cut(source, ())
-    says_so = next(
-        (cut for cut in cuts if cues.of_message(source.text[cut.start : cut.end].lower()) & _PRETENDS), cuts[0]
-    )
+    pretends = cues.PRETENCE["pretends"].search
+    says_so = next((cut for cut in cuts if pretends(source.text[cut.start : cut.end].lower())), cuts[0])
     start, end = (0, len(source.text)) if len(source.text) <= 2 * SENTENCE else says_so[:2]
     return Match(source, start, end, ranked.score, "the start of a role-play that a hit is in")
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from backstory import tokens
 from backstory.ledger.sources import Source
 from backstory.recall import block
 from backstory.recall.rank.evidence import InPrompt
@@ -87,10 +86,8 @@ def _newest_rival_first(wanted: list[Ranked], words: Words) -> Iterator[Ranked]:
 class _Chosen:
     def __init__(self, parsed: Parsed, budget: int) -> None:
         self._words, self._asked = parsed.words, parsed.query.text.strip().casefold()
-        self._zone = parsed.query.zone
         self.matches: list[Match] = []
-        self._budget = self._room = budget
-        self._shared: set[str] = set()
+        self._budget, self._room = budget, block.Room(budget, parsed.query.zone)
         self._prints: set[int] = set()
         self._said: list[tuple[Source, set[int]]] = []
 
@@ -99,7 +96,7 @@ class _Chosen:
         self._said += in_prompt.said
 
     def is_full(self) -> bool:
-        return bool(self.matches) and self._room < _LEAST_LINE_TOKENS
+        return bool(self.matches) and self._room.tokens < _LEAST_LINE_TOKENS
 
     def offer(self, ranked: Ranked) -> bool:
         """Add a candidate unless it repeats something. Return False if there was no room for it."""
@@ -140,16 +137,9 @@ class _Chosen:
         return any(other.source.id == source.id for other in self.matches)
 
     def _add(self, match: Match) -> bool:
-        if self._has(match.source):
-            return False
-        *shared, own = block.parts(match, self._zone)
-        cost = sum(map(tokens.estimate, [own, *set(shared) - self._shared]))  # rounded up, so never under the whole
-        if cost > self._room:
-            return False
-        self.matches.append(match)
-        self._shared.update(shared)
-        self._room -= cost
-        return True
+        if fits := not self._has(match.source) and self._room.take([match]):
+            self.matches.append(match)
+        return fits
 
     def _repeats(self, source: Source, terms: set[int]) -> bool:
         for other, said in self._said:
