@@ -134,6 +134,11 @@ class App:
             return [answer["choices"][0]["message"]]
         return answer["output"] if self.format == "responses" else [assistant(answer["content"])]
 
+    def say_resendable(self, messages, **options):
+        """The same without the field that Chat Completions sends, and does not take back."""
+        reply = self.say(messages, **options)
+        return [{key: value for key, value in message.items() if key != "annotations"} for message in reply]
+
     @contextmanager
     def stream(self, messages, **options):
         events = self.route.events(self.create(messages, stream=True, **options))

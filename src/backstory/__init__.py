@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from backstory.conversation import Conversation
     from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, PartlyImported, StoreError
     from backstory.events import Briefed, Compacted, Degraded, Event, Recalled, Saved, Trimmed
+    from backstory.formats.context import context
     from backstory.manual_turn import Turn
     from backstory.memory import Memory
     from backstory.recall.embedders import Embedder
@@ -42,7 +43,18 @@ else:
         return __all__
 
 
-_MODULES = ("errors", "records", "events", "stores", "recall.embedders", "conversation", "user", "memory", "aio")
+_MODULES = (
+    "errors",
+    "records",
+    "events",
+    "formats.context",
+    "stores",
+    "recall.embedders",
+    "conversation",
+    "user",
+    "memory",
+    "aio",
+)
 
 __all__ = [
     "AccessDenied",
@@ -81,4 +93,5 @@ __all__ = [
     "Trimmed",
     "Turn",
     "User",
+    "context",
 ]

@@ -90,6 +90,7 @@ class AsyncConversation(_Front[Conversation]):
     append = _awaited(Conversation.append)
     load = _awaited(Conversation.load)
     entries = _awaited(Conversation.entries)
+    versions = _awaited(Conversation.versions)
     compact = _awaited(Conversation.compact)
     update = _awaited(Conversation.update)
     erase = _awaited(Conversation.erase)
@@ -103,6 +104,11 @@ class AsyncUser(_Front[User]):
 
     def conversation(self, id: str) -> AsyncConversation:
         return AsyncConversation(self.sync.conversation(id))
+
+    async def adopt(self, conversation: "str | AsyncConversation") -> AsyncConversation:
+        """See `User.adopt`."""
+        named = conversation.id if isinstance(conversation, AsyncConversation) else conversation
+        return AsyncConversation(await binding_of(self.sync).workers.run(partial(self.sync.adopt, named)))
 
     conversations = _awaited(User.conversations)
     remember = _awaited(User.remember)

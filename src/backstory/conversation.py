@@ -10,7 +10,8 @@ from backstory.errors import InvalidInput
 from backstory.events import Compacted
 from backstory.ledger import listing
 from backstory.ledger.conversations import digests
-from backstory.ledger.conversations.append import Addition, draft
+from backstory.ledger.conversations.append import Addition, drafts
+from backstory.ledger.conversations.versions import versions
 from backstory.ledger.erasure import operations as erasure
 from backstory.manual_turn import Messages, Turn, listed
 from backstory.records import Digest, Entry, Erased, FormatName, History, Json
@@ -47,7 +48,7 @@ class Conversation(Handle):
         wire, when = formats.named(format), limits.optional_time(at, "at")
         speaker, when = limits.optional_text(speaker, "speaker"), time.time() if when is None else when
         addition = Addition(
-            lines=[draft(wire, message, when, speaker) for message in listed(messages, "user")],
+            lines=drafts(wire, listed(messages, "user"), when, speaker),
             after=self._binding.with_options(after=after).scope.after,
             expect=limits.optional_count(expect, "expect") if self._engine.remembers else None,
         )
@@ -64,6 +65,10 @@ class Conversation(Handle):
         """Return the transcript, oldest first; with `limit`, the newest entries before the seq `before`."""
         limit, before = limits.optional_count(limit, "limit"), limits.optional_count(before, "before")
         return [stored.entry(self._log.key) for stored in digests.transcript(self._log, limit, before)]
+
+    def versions(self, seq: int) -> list[Entry]:
+        """Return the entry with its other versions, oldest first: a message's edits, or a reply's regenerations."""
+        return [stored.entry(self._log.key) for stored in versions(self._log, limits.checked_count(seq, "seq", 1))]
 
     def compact(self, history: History, summary: str, model: str) -> Digest:
         """Store your own summary of a history that `load` returned: of its digest and its whole tail."""

@@ -22,6 +22,7 @@ class Entry(Struct, frozen=True):
     at: datetime
     speaker: str | None = None
     interrupted: bool = False
+    side: bool = False  # on a side branch, which the conversation's prompts leave out
 
 
 class Digest(Struct, frozen=True):

@@ -42,13 +42,23 @@ class User(Handle):
         self, *, limit: int = 50, before: ConversationInfo | str | datetime | None = None
     ) -> list[ConversationInfo]:
         """List conversations, newest first. For the next page, pass the last one (or its id, or a time) as `before`."""
-        before = before.id if isinstance(before, ConversationInfo) else before
-        start = before if isinstance(before, str) else limits.optional_time(before, "before")
-        return (
-            listing.conversations(self._namespace, self.id, limits.checked_count(limit, "limit"), start)
-            if self.id
-            else []
-        )
+        limit = limits.checked_count(limit, "limit")
+        named, at = (before.id, before.updated_at) if isinstance(before, ConversationInfo) else (None, before)
+        named, at = (at, None) if isinstance(at, str) else (named, at)
+        if self.id is None:
+            return []
+        return listing.conversations(self._namespace, self.id, limit, named, limits.optional_time(at, "before"))
+
+    def adopt(self, conversation: str | Conversation) -> Conversation:
+        """Take over an anonymous conversation, under the same id. Its anonymous caller loses it.
+
+        One that is already this user's, or has no messages yet, is just returned. Another user's raises `AccessDenied`.
+        """
+        shelf = self._own("adopt a conversation")
+        adopted = self.conversation(conversation.id if isinstance(conversation, Conversation) else conversation)
+        self._namespace.adopt(self.id or "", adopted.id)
+        self._engine.services.derive_later(shelf)
+        return adopted
 
     def remember(
         self,

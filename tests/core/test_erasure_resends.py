@@ -20,14 +20,10 @@ def kept(memory, tmp_path):
     return kept
 
 
-def say(app, messages):
-    return [{key: value for key, value in each.items() if key != "annotations"} for each in app.say(messages)]
-
-
 def talk(app, history, *questions, style="whole"):
     for question in questions:
         history.append(user(question))
-        history += say(app, history[STYLES[style]])
+        history += app.say_resendable(history[STYLES[style]])
     return history
 
 
@@ -115,7 +111,7 @@ def test_a_tool_loop_goes_on_after_its_question_is_erased(wrapped, kept, convers
     history = talk(app, [], FACT)
     erase(app, how)
     history += app.results(history[1:], "a sunny day")
-    talk(app, history + say(app, history), "Thanks for that")
+    talk(app, history + app.say_resendable(history), "Thanks for that")
     assert (kept(SECRET), kept("Thanks for that"), app.fake.refusals) == (False, True, [])
 
 

@@ -29,22 +29,24 @@ class Session:
         self.restart_memory = lambda: open_memory(**settings)
         self.restart()
         self.count = 0
+        for _ in range(2):  # or a message by itself could be taken for an edit of the first
+            self.turn([user(self.words())], window=0)
 
     def words(self):
         self.count += 1
         return f"text number {self.count} " + filler(self.rng.choice([6, 6, 40]))
 
-    def send(self, new, whole=False):
-        window = len(self.history) if whole else self.rng.choice([0, 4, len(self.history)])
+    def send(self, new, window=None):
+        window = self.rng.choice([0, 4, len(self.history)]) if window is None else window
         earlier = self.history[len(self.history) - min(window, len(self.history)) :]
         # A window without a reply in it cannot be told from new messages.
         has_reply = any(message.get("role") == "assistant" or call_ids([message]) for message in earlier)
         return [*earlier, *new] if has_reply else new
 
-    def turn(self, new, whole=False):
+    def turn(self, new, window=None):
         calls = [Call("tool", {"n": n}) for n in range(self.rng.choice([0, 0, 1, 3]))]
         self.app.fake.next = Reply(self.words(), calls, thinking=self.rng.choice([None, "hm"]))
-        reply = self.app.say(self.send(new, whole))
+        reply = self.app.say(self.send(new, window))
         self.history += [*new, *reply]
         if calls and self.rng.random() < 0.85:
             self.turn(self.app.results(reply, filler(self.rng.choice([3, 30, 900]))))
@@ -80,12 +82,17 @@ class Session:
         if ends:
             self.branches.append(self.history)
             self.history = self.history[: self.rng.choice(ends)]
-            self.turn([user(self.words())], whole=True)
+            self.branch()
 
     def go_back(self):
         if self.branches:
             self.history = self.branches.pop()
-            self.turn([user(self.words())], whole=True)
+            self.branch()
+
+    def branch(self):
+        """A client that sends in changing styles is sure to have left a branch only once it goes on with another."""
+        for _ in range(2):
+            self.turn([user(self.words())], window=len(self.history))
 
     def restart(self):
         self.app = self.app.but(memory=self.restart_memory())

@@ -1,4 +1,4 @@
-"""The commands that keep a note, and those that erase. Each of those says what will go, and asks."""
+"""The commands that keep a note or a conversation, and those that erase. Each of those says what will go, and asks."""
 
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
@@ -48,6 +48,19 @@ def remember(
             ).id
         )
         finish_indexing(memory)
+
+
+def adopt(
+    conversation: Annotated[str, typer.Argument(metavar="CONVERSATION", help="An anonymous conversation's id.")],
+    store: Store = None,
+    user: User = DEFAULT_USER,
+    namespace: Namespace = None,
+) -> None:
+    """Make an anonymous conversation the user's."""
+    with open_memory(store, namespace, recall=False) as memory:
+        if not memory.user(user).adopt(conversation).entries(limit=1):
+            raise InvalidInput(f"There is no conversation {conversation!r} to adopt.")
+    say("Adopted.")
 
 
 def forget(

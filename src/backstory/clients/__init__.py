@@ -24,7 +24,7 @@ def wrap(client: Client, binding: Binding) -> Client:
             f"wrap takes a client of the openai or anthropic SDK, not {kind}. "
             "For any other way to call a model, use `with conversation.turn(messages)`."
         )
-    wrapped: Any = plain.copy() if binding.scope.passes_through else attach(plain, binding)
+    wrapped: Any = attach(plain, binding)
     setattr(wrapped, _PLAIN, plain)
     wrapped.copy = wrapped.with_options = lambda **options: wrap(plain.copy(**_without_ours(options)), binding)
     result: Client = wrapped

@@ -11,11 +11,12 @@ from typing import Any
 import openai
 
 from backstory.clients.encoding import Body, encode_quickly
+from backstory.clients.headers import for_call, ours_in
 from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
 from backstory.engine import Binding
-from backstory.formats import FORMATS
+from backstory.formats import FORMATS, context
 from backstory.formats.base import Format
 from backstory.records import Json
 
@@ -25,13 +26,20 @@ _ROUTES = {FORMATS[name].path: FORMATS[name] for name in ("chat", "responses")}
 def attach(plain: Any, binding: Binding) -> Any:
     client = plain.copy()
     request, process_response = client.request, client._process_response
-    is_async = isinstance(client, openai.AsyncOpenAI)
+    is_async, usual = isinstance(client, openai.AsyncOpenAI), ours_in(plain.default_headers)
 
     def request_as_turn(cast_to: Any, options: Any, **streaming: Any) -> Any:
-        wire = _ROUTES.get(options.url.partition("?")[0])
+        wire, ours = _ROUTES.get(options.url.partition("?")[0]), usual | ours_in(options.headers or {})
+        if ours:
+            options = options.model_copy(
+                update={"headers": {**(options.headers or {}), **dict.fromkeys(ours, openai.Omit())}}
+            )
         if wire is None or options.method != "post" or not isinstance(options.json_data, dict):
             return request(cast_to, options, **streaming)
-        turn = _take_turn(plain, binding, wire, options, cast_to, partial(request, cast_to, **streaming), is_async)
+        if (asked := for_call(binding, ours)).scope.passes_through:
+            spelled = context.as_text_throughout(wire, options.json_data)
+            return request(cast_to, options.model_copy(update={"json_data": spelled}), **streaming)
+        turn = _take_turn(plain, asked, wire, options, cast_to, partial(request, cast_to, **streaming), is_async)
         return turn if is_async else finish(turn)
 
     def keep_response(*, options: Any, response: Any, **others: Any) -> Any:

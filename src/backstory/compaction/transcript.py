@@ -1,5 +1,6 @@
 """Writes entries out as plain text for a summariser, in pieces that fit its window."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -16,15 +17,28 @@ class Piece(NamedTuple):
 
 
 def pieces(records: Iterable[Record], most_tokens: int) -> Iterator[Piece]:
+    """Entries that no prompt shows are counted, and a digest ends after those that end the records."""
     texts: list[str] = []
-    size = through = entries = 0
+    size = through = 0
     day = None
-    for step in steps_of(record.line() for record in records if record.live):
+    live: deque[int] = deque()  # the seqs that are yet to be counted
+
+    def lines() -> Iterator[Line]:
+        for record in records:
+            if record.live:
+                live.append(record.seq)
+            yield from record.lines()
+
+    def piece(through: int) -> Piece:
+        counted = [live.popleft() for _ in range(sum(seq <= through for seq in live))]
+        return Piece("\n".join(texts), through, len(counted))
+
+    for step in steps_of(lines()):
         text = "\n".join(filter(None, (_written(line, most_tokens // 4) for line in step)))
         cost = tokens.estimate(text) + 1
         if texts and size + cost > most_tokens:
-            yield Piece("\n".join(texts), through, entries)
-            texts, size, entries, day = [], 0, 0, None
+            yield piece(through) if step[0].record.seq > through else Piece("\n".join(texts), None, 0)
+            texts, size, day = [], 0, None
         earlier, day = day, moment(step[0].record.at).date()
         if day != earlier:
             text, cost = f"[{day}]\n{text}", cost + 8
@@ -32,9 +46,9 @@ def pieces(records: Iterable[Record], most_tokens: int) -> Iterator[Piece]:
         yield from (Piece(part, None, 0) for part in overflow)
         texts.append(text)
         size += tokens.estimate(text) if overflow else cost
-        through, entries = step[-1].record.seq, entries + len(step)
+        through = step[-1].record.seq
     if texts:
-        yield Piece("\n".join(texts), through, entries)
+        yield piece(live[-1])
 
 
 def _written(line: Line, tool_tokens: int) -> str:

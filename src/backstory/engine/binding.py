@@ -71,11 +71,14 @@ class Binding:
 
     def begin(self, wire: Format, body: Json, origin: Origin) -> RoundTrip:
         """Start a turn. This may block on the store."""
-        return turn.begin(self.engine.services, Request.of(self.scope, origin, wire, body))
+        return turn.begin(self.engine.services, self._request(wire, body, origin))
 
     def begin_with_history(self, wire: Format, body: Json, origin: Origin) -> BackstoryOwned:
         """Start a turn whose prompt comes from the log, for a caller that may store its messages by itself."""
-        return BackstoryOwned.begin(self.engine.services, Request.of(self.scope, origin, wire, body))
+        return BackstoryOwned.begin(self.engine.services, self._request(wire, body, origin))
+
+    def _request(self, wire: Format, body: Json, origin: Origin) -> Request:
+        return Request.of(self.scope, origin, wire, body, self.engine.services.last_requests)
 
 
 class Handle:

@@ -27,7 +27,9 @@ from backstory.runtime.workers import Workers
 from backstory.stores import Store
 from backstory.stores.none import NoStore
 from backstory.turn import Services
+from backstory.turn.last_request import LastRequests
 from backstory.turn.load import Tails
+from backstory.turn.passing import Contexts
 
 _CLOSE_SECONDS = 5
 _EXIT_SECONDS = 2
@@ -59,6 +61,8 @@ class Engine:
         self.services = Services(
             events=events,
             tails=Tails(),
+            last_requests=LastRequests(),
+            contexts=Contexts(),
             threads=Threads(),
             windows=Windows(),
             recaller=self.recaller,

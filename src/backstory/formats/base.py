@@ -81,6 +81,10 @@ class Format(ABC):
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         """Return stored messages of one step as the provider accepts them back."""
 
+    def is_instruction(self, message: Json) -> bool:
+        """Tell whether a message that follows others still belongs to its request, and not to the history."""
+        return message.get("role") in ("system", "developer")
+
     def join_results(self, messages: list[Json]) -> list[Json]:
         return messages
 
@@ -111,7 +115,8 @@ class Format(ABC):
 
     def attributed(self, message: Json, speaker: str) -> Json:
         """Return a user's message that shows the model who is talking."""
-        return self.prefixed(message, f"{' '.join(speaker.split())}: ")
+        label = f"{' '.join(speaker.split())}: "
+        return self.with_first_text(message, lambda text: label + text.removeprefix(label))
 
     # Thinking that the provider signs, and refuses once anything before it has changed
 

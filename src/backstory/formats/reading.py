@@ -100,5 +100,10 @@ class Reading(Struct, frozen=True):
         results = sum(2 * FRAME_TOKENS + result.content.estimate() for result in self.results)
         return FRAME_TOKENS + self.content.estimate() + calls + results + self.hidden_tokens
 
+    def nbytes(self) -> int:
+        """Return about how much memory the message and this take."""
+        media = sum(2 * sum(map(len, content.images)) + content.files * 2**20 for content in self.contents)
+        return media + 2 * sum(len(content.text) for content in self.contents) + 8 * self.hidden_tokens
+
     def at_least(self) -> int:
         return tokens.at_least(self.content.text) + sum(tokens.at_least(r.content.text) for r in self.results)

@@ -13,7 +13,8 @@ from msgspec import Struct
 from backstory.engine import Binding
 from backstory.errors import BackstoryError
 from backstory.formats import FORMATS
-from backstory.formats.anthropic.format import blocks
+from backstory.formats.anthropic.format import INSTRUCTION, blocks
+from backstory.formats.context import context
 from backstory.formats.reading import Role
 from backstory.manual_turn import Turn
 from backstory.records import Json
@@ -34,13 +35,19 @@ class Attachment(NamedTuple):
     native: Any
 
 
+class Context(NamedTuple):
+    """Text that is for this turn only."""
+
+    text: str
+
+
 class ToolCall(NamedTuple):
     id: str
     name: str
     arguments: Json
 
 
-Part = str | Image | Attachment
+Part = str | Context | Image | Attachment
 
 
 class Item(Struct, frozen=True):
@@ -86,9 +93,9 @@ class CarriedTurn:
 def packed(item: Item, framework: str) -> Json:
     content = [_block(part) for part in item.parts]
     extras = {} if item.native is None else {"native": item.native}
-    foreign = bool(extras) or not all(isinstance(part, str) for part in item.parts)
+    foreign = bool(extras) or not all(isinstance(part, str | Context) for part in item.parts)
     if item.role == "tool":
-        message = {
+        message: Json = {
             "role": "user",
             "content": [{"type": "tool_result", "tool_use_id": item.call_id, "content": content} | extras],
         }
@@ -96,12 +103,17 @@ def packed(item: Item, framework: str) -> Json:
         thinking = [] if item.thinking is None else [{"type": "thinking", "thinking": item.thinking}]
         calls = [{"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments} for call in item.calls]
         message = {"role": item.role, "content": [*thinking, *content, *calls], **extras}
+        if item.role == "system" and item.native is None:
+            message[INSTRUCTION] = True
         if item.name:
             message["name"], foreign = item.name, True
     return message | {"framework": framework} if foreign else message
 
 
 def _block(part: Part) -> Json:
+    if isinstance(part, Context):
+        marked: Json = context(part.text)
+        return marked
     # A turn counts a document that it cannot read as one file.
     return {"type": "text", "text": part} if isinstance(part, str) else {"type": "document", "native": part[0]}
 

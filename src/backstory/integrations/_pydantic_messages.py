@@ -23,7 +23,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from backstory.integrations._carrier import Attachment, Image, Item, Part, ToolCall
+from backstory.formats.context import is_context
+from backstory.integrations._carrier import Attachment, Context, Image, Item, Part, ToolCall
 from backstory.records import Json
 
 _REPLY_FIELDS = {"kind", "parts", "model_name", "provider_name", "provider_url", "provider_details", "canonical_system"}
@@ -88,6 +89,8 @@ def _request_item(part: ModelRequestPart) -> Item:
 
 
 def _part(content: UserContent) -> Part:
+    if isinstance(content, TextContent) and is_context(content.metadata):
+        return Context(content.content)
     if isinstance(content, str | TextContent):
         return content if isinstance(content, str) else content.content
     return Attachment(_dumped(UserPromptPart([content]))["content"][0])
@@ -108,7 +111,7 @@ def _content(part: Part) -> UserContent:
     if isinstance(part, Attachment):
         content: UserContent = _loaded({"part_kind": "user-prompt", "content": [part.native]}).content[0]
         return content
-    return part
+    return part.text if isinstance(part, Context) else part
 
 
 def _response(item: Item) -> ModelResponse:

@@ -10,8 +10,9 @@ from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.compaction.summarizers import Unusable
 from backstory.conversation import Conversation
 from backstory.engine import Binding
+from backstory.formats.context import is_context
 from backstory.integrations._attach import Bindings, Id, origin
-from backstory.integrations._carrier import Attachment, CarriedTurn, Image, Item, Part, ToolCall, packed
+from backstory.integrations._carrier import Attachment, CarriedTurn, Context, Image, Item, Part, ToolCall, packed
 from backstory.integrations._extras import needs
 from backstory.memory import Memory
 from backstory.records import Json
@@ -143,6 +144,8 @@ def _is_signed(block: str | Json, message: AIMessage) -> bool:
 def _part(block: str | Json) -> Part:
     if isinstance(block, str):
         return block
+    if is_context(block):
+        return Context(block["text"])
     return block["text"] if block.get("type") == "text" else Attachment(_json(block))
 
 

@@ -17,7 +17,7 @@ from backstory.clients.io import OnLoop
 from backstory.conversation import Conversation
 from backstory.engine import binding_of
 from backstory.errors import InvalidInput
-from backstory.formats import FORMATS
+from backstory.formats import FORMATS, context
 from backstory.formats.base import Reply
 from backstory.formats.repair import NO_RESULT
 from backstory.integrations._attach import blocking, origin
@@ -146,7 +146,7 @@ class BackstorySession:
         position = next((i for i in reversed(range(len(items))) if items[i].get("role") == "user"), None)
         if asked and position is not None and _identities([asked]) == _identities([items[position]]):
             items[position] = asked
-        return cast(list[Json], items)
+        return [context.as_text(_WIRE, item) for item in items]
 
     def _unsaved(self, items: list[Json]) -> list[Json]:
         """Return the user's messages that end the items but not the log. A streamed run stores them later."""
@@ -211,5 +211,5 @@ def _stands_for(prompt: list[Json], items: list[Json]) -> bool:
 def _identities(items: list[Json]) -> list[str]:
     """Identify what was said and called. Results are left out, since a prompt may clip them or fill them in."""
     incoming = Incoming(_WIRE, {"input": list(items)})
-    positions = range(len(incoming.messages))
+    positions = range(len(incoming.history))
     return [incoming.mark(i) for i in positions if incoming.reading(i).role != "tool" and incoming.mark(i)]

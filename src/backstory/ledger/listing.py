@@ -6,7 +6,8 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from backstory.errors import InvalidInput
-from backstory.ledger.conversations.log import Log, View, order_at
+from backstory.ledger.conversations.log import Log, View
+from backstory.ledger.conversations.writes import TIE_DIGITS, order_at
 from backstory.ledger.namespace import Namespace
 from backstory.ledger.rows import Head, moment
 from backstory.ledger.schema import keys
@@ -16,16 +17,23 @@ from backstory.records import ConversationInfo, Json
 from backstory.stores.protocol import Row
 
 
-def conversations(namespace: Namespace, user: str, limit: int, before: str | float | None) -> list[ConversationInfo]:
-    """Return conversations newest first, starting after the one with the id `before`, or before that time."""
+def conversations(
+    namespace: Namespace, user: str, limit: int, before: str | None, before_at: float | None
+) -> list[ConversationInfo]:
+    """Return conversations newest first, starting after the one with the id `before`, or before a time.
+
+    With both, it starts where that conversation stood at that time, whatever has become of it since.
+    """
     shelf, span = namespace.shelf(user), keys.under("recent", reverse=True)
-    if isinstance(before, str):
-        head = shelf.get(keys.head(namespace.log(user, before).key), Head)
-        if not (head and head.id):
+    if before is not None:
+        log_key = namespace.log(user, before).key
+        listed = (shelf.get(keys.head(log_key), Head) or Head()).listed
+        if not listed and before_at is None:
             raise InvalidInput(f"`before` names {before!r}, which is not one of this user's conversations.")
-        span = span._replace(stop=keys.recent(head.listed, namespace.log(user, before).key))
-    elif before is not None:
-        span = span._replace(stop=keys.recent(order_at(before), ""))
+        order = listed if before_at is None else order_at(before_at) + listed[-TIE_DIGITS:]
+        span = span._replace(stop=keys.recent(order, log_key))
+    elif before_at is not None:
+        span = span._replace(stop=keys.recent(order_at(before_at), ""))
     heads = chain.from_iterable(_heads(shelf, page) for page in shelf.pages(span, first=max(limit, 1)))
     return [ConversationInfo(head.id, head.title, moment(head.updated), head.metadata) for head in islice(heads, limit)]
 

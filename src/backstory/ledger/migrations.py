@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain
 
 from backstory.errors import StoreError
-from backstory.ledger.conversations.log import Writes
+from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from backstory.formats.reading import fingerprint
 from backstory.ledger import ids
+from backstory.ledger.conversations import adoption
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.shelf import Shelf, Watcher
 from backstory.stores.protocol import Store
@@ -31,6 +32,12 @@ class Namespace:
         # Each anonymous conversation has a shelf of its own, so nothing can cross from one to another.
         name = self._prefix + fingerprint("anonymous", key, length=32)
         return Log(Shelf(self.store, name, None, self.watcher), key, conversation)
+
+    def adopt(self, user: str, conversation: str) -> None:
+        """Make an anonymous conversation the user's. Raise `AccessDenied` if it is another user's."""
+        anonymous = self.log(None, conversation)
+        adoption.adopt(self.shelf(user), anonymous.shelf, anonymous.key)
+        self.log(user, conversation).view()
 
     def shelves(self) -> Iterator[Shelf]:
         """Yield every shelf that was ever written. Anonymous and erased ones have no user."""

@@ -1,9 +1,11 @@
 """The values that rows hold. A field may be added with a default; any other change needs a migration."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from backstory.formats import FORMATS
 from backstory.formats.base import Reply
@@ -12,6 +14,8 @@ from backstory.ledger import ids
 from backstory.records import Entry, FormatName, Json, Note
 
 TRAIL_MESSAGES = 16
+
+Stretches = tuple[tuple[int, int], ...]  # each has its first seq and its last
 
 
 # Where a quote stands in a rider. A title is that of its entry's conversation, and a summary ends at its entry.
@@ -56,6 +60,18 @@ class RiderRow(Struct, frozen=True):
     quotes: tuple[Quote, ...]
     stamp: Stamp | None = None
 
+    def without(self, source_ids: Container[str]) -> "RiderRow":
+        return RiderRow(tuple(quote for quote in self.quotes if quote.id not in source_ids), self.stamp)
+
+
+class Resent(Struct, frozen=True, omit_defaults=True):
+    """What the application last sent in an entry's place. With no messages, it left the entry out."""
+
+    format: FormatName
+    messages: tuple[Json, ...] = ()
+    marks: tuple[str, ...] = ()
+    omits: bool = False  # the entry says something that these do not
+
 
 class Record(Struct, frozen=True, omit_defaults=True):
     """An entry as stored. An erased one keeps only its links in the tree."""
@@ -73,7 +89,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     reply: bool = False  # a model wrote it, in a turn that Backstory saw
     interrupted: bool = False
     aside: bool = False
+    side: bool = False  # on a side branch: in the transcript and in recall, but not in the live branch's prompts
     erased: bool = False
+    resent: Resent | None = None
     quotes: tuple[Quote, ...] = ()
     stamp: Stamp | None = None
     prefix: str = ""  # a hash of the prompt that this reply's thinking is bound to
@@ -83,6 +101,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
     def live(self) -> bool:
         return not (self.aside or self.erased)
 
+    @property
+    def on_branch(self) -> bool:
+        """It is on the live branch, where it may be a tombstone."""
+        return not (self.aside or self.side)
+
     def read(self) -> Reading:
         return FORMATS[self.format].read(self.message)
 
@@ -90,16 +113,22 @@ class Record(Struct, frozen=True, omit_defaults=True):
     def rider(self) -> RiderRow | None:
         return RiderRow(self.quotes, self.stamp) if self.quotes or self.stamp else None
 
-    def line(self) -> "Line":
-        return Line(self, self.read())
+    def lines(self) -> list["Line"]:
+        """Return what stands for the entry in its own conversation's prompts and summaries."""
+        if self.erased or not self.on_branch:
+            return []
+        if (resent := self.resent) is None:
+            return [Line(self, self.read())]
+        versions = (replace(self, message=each, format=resent.format, interrupted=False) for each in resent.messages)
+        return [Line(version, version.read()) for version in versions]
 
     def entry(self, log_key: str) -> Entry:
-        entry_id = ids.entry_id(log_key, self.seq)
-        return Entry(entry_id, self.seq, self.message, self.format, moment(self.at), self.speaker, self.interrupted)
+        entry_id, at = ids.entry_id(log_key, self.seq), moment(self.at)
+        return Entry(entry_id, self.seq, self.message, self.format, at, self.speaker, self.interrupted, self.side)
 
     def tombstone(self) -> "Record":
         links = self.seq, self.parent, self.user_seq, self.batch
-        return Record({}, self.format, 0.0, *links, aside=self.aside, erased=True)
+        return Record({}, self.format, 0.0, *links, aside=self.aside, side=self.side, erased=True)
 
 
 class Line(NamedTuple):
@@ -119,6 +148,15 @@ class Exchange(Struct, frozen=True, omit_defaults=True):
 
     def ended(self, reply: Reply) -> "Exchange":
         return Exchange(self.parent, self.request, self.key, reply.interrupted)
+
+
+class Habits(Struct, frozen=True, omit_defaults=True):
+    """How a conversation's client sent its newest message."""
+
+    setup: str  # a hash of the request's model, instructions, tools and reply cap
+    steady: bool  # the one before had the same
+    resends: bool  # it carried an earlier exchange
+    opening: str  # the mark that each of its requests has begun with, if there is one
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -144,6 +182,9 @@ class Head(Struct, frozen=True, omit_defaults=True):
     digest: int = 0  # the widest digest's watermark
     trim: int = 0  # prompts start after this, even without a summary
     revision: int = 0  # counts edits and erasures
+    amendments: int = 0  # counts the commits that wrote live entries again
+    left_out: Stretches = ()  # the entries that are resent with omissions, and so are not recalled here
+    habits: Habits | None = None
     exchange: Exchange | None = None
     usage: Usage | None = None
     listed: str = ""  # sorts it among its owner's conversations

@@ -8,13 +8,13 @@ from functools import partial, reduce
 
 from starlette.requests import Request
 
+from backstory.clients.headers import Asked
 from backstory.engine import binding_of
 from backstory.errors import AccessDenied, StoreError
 from backstory.ledger.server_keys import Key
 from backstory.memory import Memory
 from backstory.server.errors import HttpError
 from backstory.server.keys import PREFIX, Keys
-from backstory.server.reading import Asked
 
 _PORT = re.compile(r":\d*$")
 _LOCAL_ONLY = "Without keys, this server answers only its own machine, as localhost or 127.0.0.1."

@@ -21,7 +21,15 @@ PAGE = 1000
 
 Limit = Annotated[int, Query(ge=1, le=PAGE)]
 Before = Annotated[int | None, Query(ge=0, description="Only entries before this seq.")]
+Seq = Annotated[int, Query(ge=1, lt=10**10)]
 Moment = AwareDatetime | None
+
+
+async def _page_start(before: str | None = None, before_at: Moment = None) -> Any:
+    return ConversationInfo(before, None, before_at, {}) if before and before_at else before or before_at
+
+
+PageStart = Annotated[Any, Depends(_page_start)]
 
 
 class Identity(msgspec.Struct):
@@ -99,9 +107,15 @@ def erase_user(request: Request, user: OfUser, speaker: str | None = None) -> Er
 
 
 @endpoint("GET", "/conversations")
-def list_conversations(user: OfUser, limit: Limit = 50, before: str | None = None) -> list[ConversationInfo]:
-    """Newest first. For the next page, pass the last id as `before`."""
-    return user.conversations(limit=limit, before=before)
+def list_conversations(user: OfUser, start: PageStart, limit: Limit = 50) -> list[ConversationInfo]:
+    """Newest first. For the next page, pass the last one's id as `before` and its time as `before_at`."""
+    return user.conversations(limit=limit, before=start)
+
+
+@endpoint("POST", "/conversation/adopt")
+def adopt_conversation(user: OfUser, chat: InConversation) -> None:
+    """Take over an anonymous conversation, under the same id."""
+    user.adopt(chat)
 
 
 @endpoint("GET", "/conversation")
@@ -124,6 +138,12 @@ def erase_conversation(chat: InConversation) -> Erased:
 def list_entries(chat: InConversation, limit: Limit = 100, before: Before = None) -> list[Entry]:
     """The newest entries, oldest first, summarised or not."""
     return chat.entries(limit=limit, before=before)
+
+
+@endpoint("GET", "/versions")
+def list_versions(chat: InConversation, seq: Seq) -> list[Entry]:
+    """The entry with its other versions, oldest first."""
+    return chat.versions(seq)
 
 
 @endpoint("POST", "/entries")
@@ -195,9 +215,9 @@ def export(user: OfUser, file: Annotated[Path, Depends(_scratch_file)]) -> FileR
 
 
 @endpoint("GET", "/inspect/conversations")
-def preview_conversations(user: OfUser, limit: Limit = 50, before: str | None = None) -> list[views.Preview]:
+def preview_conversations(user: OfUser, start: PageStart, limit: Limit = 50) -> list[views.Preview]:
     """The list of conversations, with each one's opening words."""
-    return [views.preview(user, info) for info in user.conversations(limit=limit, before=before)]
+    return [views.preview(user, info) for info in user.conversations(limit=limit, before=start)]
 
 
 @endpoint("GET", "/inspect/transcript")
@@ -207,7 +227,7 @@ def read_transcript(chat: InConversation, limit: Limit = 100, before: Before = N
 
 
 @endpoint("GET", "/inspect/why")
-def explain_entry(chat: InConversation, seq: Annotated[int, Query(ge=1, lt=10**10)]) -> views.Explanation:
+def explain_entry(chat: InConversation, seq: Seq) -> views.Explanation:
     """What was recalled into the turn that this entry is part of."""
     if explanation := views.explain(chat, seq):
         return explanation

@@ -14,7 +14,7 @@ from backstory.server.access import Doorkeeper, refuse_other_sites
 from backstory.server.errors import http_error
 from backstory.server.metrics import Metrics
 from backstory.server.proxy import WIRES, Proxy, speaks_anthropic
-from backstory.server.reading import asked_in, body_of, json_object
+from backstory.server.reading import body_of, headers_of, json_object
 from backstory.server.site import is_public, site
 from backstory.server.upstream import Upstream
 
@@ -97,7 +97,7 @@ class Server:
             await self.doorkeeper.admit_to_public(request)
             return await site(request.scope, request.receive, send)
         refuse_other_sites(request)
-        state.asked = asked_in(request)
+        state.asked = headers_of(request)
         state.caller = await self.doorkeeper.admit(request, state.asked)
         body = await body_of(request)
         if proxied:

@@ -12,16 +12,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Send
 
+from backstory.clients.headers import Asked
 from backstory.clients.http import begin, drive
 from backstory.clients.io import OnLoop
 from backstory.clients.relay import Answer
 from backstory.engine import Binding, binding_of
-from backstory.formats import FORMATS
+from backstory.formats import FORMATS, context
 from backstory.formats.base import Format
 from backstory.records import Json
 from backstory.server.access import Caller
 from backstory.server.errors import HttpError, http_error
-from backstory.server.reading import Asked, json_object
+from backstory.server.reading import json_object
 from backstory.server.upstream import Headers, Upstream, returned_headers
 
 WIRES = {f"/v1{wire.path}": wire for wire in FORMATS.values()}
@@ -55,6 +56,7 @@ class Proxy:
         wire = WIRES.get(path) if request.method == "POST" else None
         binding = _binding(caller, asked)
         if wire is None or binding.scope.passes_through:
+            body = _without_markers(wire, body) if wire else body
             job = self._pass_on(httpx2.Request(request.method, url, headers=headers, content=body), send)
         elif declined := wire.declined(fields := json_object(body)):
             job = JSONResponse(declined, 400)(request.scope, request.receive, send)
@@ -100,17 +102,15 @@ class Proxy:
 
 def _binding(caller: Caller, asked: Asked) -> Binding:
     memory = caller.memory([] if asked.namespace is None else [asked.namespace])
-    return (
-        binding_of(memory)
-        .to(caller.user(asked.user), asked.conversation)
-        .with_options(
-            save=asked.save,
-            after=asked.after,
-            speaker=asked.speaker,
-            context_tokens=asked.context_tokens,
-            timezone=asked.timezone,
-        )
-    )
+    return asked.applied_to(binding_of(memory).to(caller.user(asked.user)))
+
+
+def _without_markers(wire: Format, body: bytes) -> bytes:
+    """Return the body as it came, unless it has context, which a provider takes only as ordinary text."""
+    if b'"backstory"' not in body:
+        return body
+    fields = json_object(body)
+    return body if (spelled := context.as_text_throughout(wire, fields)) is fields else msgspec.json.encode(spelled)
 
 
 def _post(url: httpx2.URL, body: Json, headers: httpx2.Headers) -> httpx2.Request:

@@ -54,6 +54,8 @@ class EntryView(Struct):
     speaker: str | None
     interrupted: bool
     aside: bool
+    side: bool
+    left_out: bool  # the application resends it with omissions, or not at all
     recalled: int
 
 
@@ -162,6 +164,8 @@ def _line(log: Log, record: Record, recalled: int) -> EntryView:
         record.speaker,
         record.interrupted,
         record.aside,
+        record.side,
+        bool(record.resent and record.resent.omits),
         recalled,
     )
 

@@ -11,7 +11,7 @@ import msgspec
 
 from backstory.errors import InvalidInput
 from backstory.ledger import facts, ids, notes
-from backstory.ledger.conversations import digests, threads
+from backstory.ledger.conversations import adoption, digests, threads
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Passage, Quote, Record, moment
 from backstory.ledger.shelf import Shelf, until_won
@@ -22,6 +22,7 @@ from backstory.transfer.files import is_sqlite
 
 def export(shelf: Shelf, path: Path) -> Exported:
     """Replace the file in one step, so that it is either whole or as it was."""
+    adoption.resume(shelf)
     target = path.resolve()
     if target.exists() and (not target.is_file() or is_sqlite(target)):
         raise InvalidInput(f"{path} is a folder, a device or a database, and an export will not replace it.")
@@ -93,12 +94,14 @@ class _Lines:
                 parent=record.parent,
                 batch=record.batch,
                 aside=record.aside,
+                side=record.side,
                 by_user=record.user_seq == record.seq,
                 reply=bool(spoken and spoken.reply),
                 mark=mark,
             )
 
     def _entry(self, record: Record) -> lines.Entry:
+        resent = record.resent
         return lines.Entry(
             seq=record.seq,
             parent=record.parent,
@@ -110,6 +113,10 @@ class _Lines:
             reply=record.reply,
             interrupted=record.interrupted,
             aside=record.aside,
+            side=record.side,
+            resent=lines.Resent(format=resent.format, messages=list(resent.messages), omits=resent.omits)
+            if resent
+            else None,
             recalled=self._sources(record.quotes),
             stamp=record.stamp,
             thinking_prefix=record.prefix,

@@ -32,6 +32,14 @@ class Source(Struct, kw_only=True, omit_defaults=True):
     section: Section = "recalled"
 
 
+class Resent(Struct, kw_only=True):
+    """What the application last sent in an entry's place."""
+
+    format: FormatName
+    messages: list[Json]
+    omits: bool
+
+
 class Tagged(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     pass
 
@@ -63,6 +71,8 @@ class Entry(Tagged, kw_only=True, tag="entry"):
     reply: bool = False
     interrupted: bool = False
     aside: bool = False
+    side: bool = False
+    resent: Resent | None = None
     recalled: list[Source] = []
     stamp: Stamp | None = None
     thinking_prefix: str = ""
@@ -74,6 +84,7 @@ class Erased(Tagged, kw_only=True, tag="erased"):
     parent: Count
     batch: Hash
     aside: bool = False
+    side: bool = False
     by_user: bool = field(default=False, name="question")
     reply: bool = False
     mark: Annotated[str, Meta(pattern=r"\A([0-9a-f]{12})?\Z")] = ""  # of an assistant's message

@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from backstory.formats.reading import MARK_LENGTH
 from backstory.ledger.conversations import digests, traces
+from backstory.ledger.conversations.amendments import with_left_out
 from backstory.ledger.conversations.append import extend
-from backstory.ledger.conversations.log import Log, View, Writes
+from backstory.ledger.conversations.log import Log, View
+from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Line, Quote, Record, moment, trail_of
 from backstory.transfer import lines
 from backstory.transfer.erasures import Erasures
@@ -93,21 +95,25 @@ class Merge:
     def _choose_branch(self) -> tuple[bool, bool]:
         """Tell whether the file's branch becomes the live one, and whether new entries go after the live one."""
         known, wanted = set(self.seqs.values()), self._wanted()
-        live = [record for record in self._stored.values() if not record.aside]
+        live = [record for record in self._stored.values() if record.on_branch]
         if any(record.seq not in known and (self._file.native or not is_foreign(record.batch)) for record in live):
             return False, True
-        grows = any(not line.record.aside for line in self._new)
-        revives = any(self._stored[seq].aside for seq in wanted & self._stored.keys())
+        grows = any(line.record.on_branch for line in self._new)
+        revives = any(not self._stored[seq].on_branch for seq in wanted & self._stored.keys())
         hides = any(record.seq not in wanted for record in live)
         not_older = moment(self._file.updated) >= moment(self._before.updated)
         return (grows and (not_older or not (hides or revives))) or (revives and self._newer), False
 
     def _wanted(self) -> set[int]:
-        return {self.seqs[r.seq] for r, _ in self._file.lines if not r.aside and r.seq in self.seqs}
+        return {self.seqs[r.seq] for r, _ in self._file.lines if r.on_branch and r.seq in self.seqs}
 
     def _follow(self) -> None:
-        wanted = self._wanted()
-        moved = [replace(r, aside=not r.aside) for r in self._stored.values() if r.aside == (r.seq in wanted)]
+        wanted, sides = self._wanted(), {self.seqs.get(r.seq) for r, _ in self._file.lines if r.side}
+        moved = [
+            replace(r, aside=r.on_branch and r.seq not in sides, side=r.seq in sides)
+            for r in self._stored.values()
+            if r.on_branch != (r.seq in wanted)
+        ]
         self._stored |= {record.seq: record for record in moved}
         self.writes.moved(moved)
         if moved:
@@ -126,16 +132,15 @@ class Merge:
             ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
         tip, numbered = self._tip(), []
         for record, reading in [*self._refilled, *self._new]:
-            seq, parent, aside = self.seqs[record.seq], self.seqs.get(record.parent, 0), record.aside or not follows
+            seq, parent, side = self.seqs[record.seq], self.seqs.get(record.parent, 0), record.side
+            aside = record.aside or not (follows or side)
             if stored := self._stored.get(seq):
-                parent, aside = stored.parent, stored.aside
-            elif at_end and not record.aside:
+                parent, aside, side = stored.parent, stored.aside, stored.side
+            elif at_end and record.on_branch:
                 parent, aside, tip = tip, False, seq
             recalled, thinking_after = self._file.recalled.get(record.seq, ()), self.seqs.get(record.thinking_after, 0)
-            here = replace(
-                record, seq=seq, parent=parent, aside=aside, quotes=quotes(recalled), thinking_after=thinking_after
-            )
-            numbered.append(Line(here, reading))
+            here = replace(record, seq=seq, parent=parent, aside=aside, side=side)
+            numbered.append(Line(replace(here, quotes=quotes(recalled), thinking_after=thinking_after), reading))
         for run in _runs(numbered):
             first = run[0].record
             start = replace(ends.get(first.parent, ends[0]), last=first.seq - 1, tip=first.parent)
@@ -149,14 +154,15 @@ class Merge:
         if self.writes.puts:
             end = ends[tip := self._tip()]
             self.head = replace(self.head, tip=tip, user_seq=end.user_seq, trail=end.trail, exchange=None)
+            self.head = with_left_out(self.head, (line.record for line in numbered))
 
     def _tip(self) -> int:
-        return max((record.seq for record in self._stored.values() if not record.aside), default=0)
+        return max((record.seq for record in self._stored.values() if record.on_branch), default=0)
 
     def _adopt_digests(self) -> None:
         """Take the file's digests and trim, if they describe the branch that is live here."""
         file, head = self._file, self.head
-        if not (file.digests or file.trim) or self._wanted() != {r.seq for r in self._stored.values() if not r.aside}:
+        if not (file.digests or file.trim) or self._wanted() != {r.seq for r in self._stored.values() if r.on_branch}:
             return
         for digest in sorted(file.digests, key=lambda digest: digest.covers_through):
             through = self.seqs.get(digest.covers_through, 0)

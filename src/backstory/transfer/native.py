@@ -11,8 +11,8 @@ from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.reading import Reading
 from backstory.ledger import ids
-from backstory.ledger.conversations.append import draft
-from backstory.ledger.rows import Line, NoteRow, Record, Stamp
+from backstory.ledger.conversations.append import draft, drafts
+from backstory.ledger.rows import Line, NoteRow, Record, Resent, Stamp
 from backstory.records import Digest
 from backstory.transfer import lines
 from backstory.transfer.files import Unreadable
@@ -125,10 +125,16 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
             prefix=limits.checked_json(line.thinking_prefix, "thinking_prefix"),
             thinking_after=line.thinking_after,
             stamp=_stamp(line.stamp),
+            resent=line.resent and _resent(line.resent),
         )
         transcript.recalled[line.seq] = _sources(line.recalled)
-    linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply, aside=line.aside)
-    transcript.lines.append(Line(linked, reading))
+    linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply)
+    transcript.lines.append(Line(replace(linked, aside=line.aside, side=line.side), reading))
+
+
+def _resent(resent: lines.Resent) -> Resent:
+    records = [line.record for line in drafts(FORMATS[resent.format], resent.messages, 0, None)]
+    return Resent(resent.format, tuple(r.message for r in records), tuple(r.mark for r in records), resent.omits)
 
 
 def _sources(sources: list[lines.Source]) -> list[lines.Source]:

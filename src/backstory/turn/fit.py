@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import msgspec
-
 from backstory import tokens
 from backstory.compaction.windows import Window
 from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
 from backstory.recall.values import Allowance
+from backstory.turn.passing import Passing
 from backstory.turn.prompt.assembly import Prompt, summary_text
 from backstory.turn.prompt.budget import Budget, briefing_share, paced, recall_share, scale_of
 from backstory.turn.prompt.step import Style
@@ -37,20 +36,17 @@ class Fitted:
     for_briefing: int  # the tokens that are kept for one: its share, if the user has anything to brief from
 
 
-def budget_for(request: Request, tail: Tail, window: Window, limit: int) -> Budget:
+def budget_for(request: Request, tail: Tail, window: Window, limit: int, passing: Passing) -> Budget:
     wire, body = request.wire, request.body
-    instructions = sum(wire.read(message).estimate() for message in request.incoming.instructions)
+    instructions = sum(wire.read(message).estimate() for message in (*request.incoming.instructions, *passing.messages))
     scale, lent = scale_of(tail.view.head.usage, request.model), window.lent(request.scope.context_tokens)
     return Budget(limit, wire.reply_cap(body), wire.fixed_tokens(body) + instructions, scale, lent)
 
 
 def fit(request: Request, tail: Tail, new: list[Line], budget: Budget, shares: Shares, most_kept: float) -> Fitted:
-    """If the prompt must be cut, no more than `most_kept` tokens of it stay."""
+    """The new lines are numbered. If the prompt must be cut, no more than `most_kept` tokens of it stay."""
     wire, last = request.wire, tail.view.head.last
-    numbered = [
-        Line(msgspec.structs.replace(line.record, seq=seq), line.reading) for seq, line in enumerate(new, last + 1)
-    ]
-    steps = tail.steps_with(numbered, {})
+    steps = tail.steps_with(new, {})
     style = Style(wire, budget.result_tokens, wire.is_stateless(request.body), request.origin.framework)
     whole = Prompt(style, summary_text(tail.digest, budget), tail.start, tail.opening, steps, tail.sums)
     asks = any(line.reading.role == "user" for line in new)

@@ -45,15 +45,12 @@ class Tails:
     def keep(self, tail: Tail, others: Epochs) -> None:
         self._cache.put(_name(tail.log), (tail, others), tail.nbytes)
 
-    def drop(self, log: Log) -> None:
-        self._cache.drop(_name(log))
-
 
 def _has_only_grown(cached: Tail, view: View, limit: int) -> bool:
     """Tell whether the conversation has only gained entries since it was cached, and no more than one read returns."""
     old, new = cached.view.head, view.head
     return (
-        (cached.view.epoch, old.digest, old.trim) == (view.epoch, new.digest, new.trim)
+        (cached.view.epoch, old.digest, old.trim, old.amendments) == (view.epoch, new.digest, new.trim, new.amendments)
         and cached.view.version <= view.version
         and 0 <= new.last - old.last <= FIRST_PAGE
         and limit <= cached.reach

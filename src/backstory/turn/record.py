@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from backstory.errors import InvalidInput, StoreError
 from backstory.events import Saved
 from backstory.formats.base import Format, Reply
-from backstory.ledger.conversations.append import Addition, append, check_quoted, draft
+from backstory.ledger.conversations.append import Addition, append, check_quoted, drafts
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.rows import Line, Record
 from backstory.limits import copy_of
@@ -67,7 +67,7 @@ def record_exchange(services: Services, scope: Scope, log: Log, addition: Additi
 
 def record_ridden(services: Services, log: Log, wire: Format, messages: Sequence[Any], rider: Rider) -> None:
     """Store messages as they are, with a rider that was shown before the first of them."""
-    first, *rest = (draft(wire, message, time.time(), None) for message in messages)
+    first, *rest = drafts(wire, messages, time.time(), None)
     record(services, log, Addition(lines=[Line(rider.stored_in(first.record), first.reading), *rest]), log.view())
 
 

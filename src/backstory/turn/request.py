@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from backstory.compaction.summarizers import Summarizer
+from backstory.formats import context
 from backstory.formats.base import Format
 from backstory.formats.reading import fingerprint
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.namespace import Namespace
 from backstory.ledger.shelf import Shelf
 from backstory.records import Json
-from backstory.turn.incoming import Incoming
+from backstory.turn.incoming import Incoming, instructions_in
+from backstory.turn.last_request import LastRequest, LastRequests
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,15 +67,24 @@ class Request:
     wire: Format
     body: Json
     incoming: Incoming
+    key: str  # under which it is kept for the next request
+    last: LastRequest | None
 
     @classmethod
-    def of(cls, scope: Scope, origin: Origin, wire: Format, body: Json) -> "Request":
-        return cls(scope, origin, wire, body, Incoming(wire, body))
+    def of(cls, scope: Scope, origin: Origin, wire: Format, body: Json, earlier: LastRequests) -> "Request":
+        body, given = context.as_text(wire, body), wire.messages(body)
+        if scope.conversation is None:  # a thread is known by how it begins
+            opening = given[instructions_in(wire, given) :][:1]
+            key = scope.log.shelf.name + fingerprint(repr(opening), length=16)
+        else:
+            key = scope.log.shelf.name + scope.log.key
+        last = earlier.get(key)
+        return cls(scope, origin, wire, body, Incoming(wire, body, last.incoming if last else None), key, last)
 
     @property
     def model(self) -> str:
         return self.wire.model(self.body)
 
-    def carrying(self, messages: list[Json]) -> Json:
-        """Return the body with these messages after its instructions."""
-        return self.wire.with_messages(self.body, self.incoming.instructions + messages)
+    def carrying(self, shown: list[Json]) -> Json:
+        """Return the body with these in place of the messages of its history."""
+        return self.wire.with_messages(self.body, self.incoming.woven(shown))

@@ -11,7 +11,9 @@ from backstory.ledger import standing
 from backstory.ledger.conversations.threads import Threads
 from backstory.ledger.shelf import Shelf
 from backstory.recall.service import Recaller
+from backstory.turn.last_request import LastRequests
 from backstory.turn.load import Loaded, Tails
+from backstory.turn.passing import Contexts
 from backstory.turn.request import Scope
 
 
@@ -19,6 +21,8 @@ from backstory.turn.request import Scope
 class Services:
     events: Events
     tails: Tails
+    last_requests: LastRequests
+    contexts: Contexts
     threads: Threads
     windows: Windows
     recaller: Recaller | None  # None if recall is off

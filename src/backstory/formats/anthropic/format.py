@@ -22,6 +22,8 @@ from backstory.formats.base import (
 from backstory.formats.reading import Call, Content, Reading, Result, Role
 from backstory.records import Json
 
+INSTRUCTION = "instruction"
+
 _ROLES = ("user", "assistant", "system")
 _USAGE_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _CIPHER_FIELDS = ("data", "signature", "encrypted_content")
@@ -80,6 +82,10 @@ class Anthropic(Format):
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         replayed = [message | {"content": _without_breakpoints(blocks(message["content"]))} for message in messages]
         return [message for message in replayed if message["content"] or message["role"] == "system"]
+
+    def is_instruction(self, message: Json) -> bool:
+        """The API wants its own system entries back unchanged. Only a framework's have this field."""
+        return INSTRUCTION in message
 
     def join_results(self, messages: list[Json]) -> list[Json]:
         content = [block for message in messages for block in message["content"]]

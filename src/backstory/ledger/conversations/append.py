@@ -1,39 +1,61 @@
 """Appends to a log: one atomic commit, made exactly once, whoever else is writing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from backstory import limits
 from backstory.errors import Conflict
+from backstory.formats import context
 from backstory.formats.base import Format
-from backstory.formats.reading import MARK_LENGTH, fingerprint
-from backstory.ledger import derivations, ids, sources
+from backstory.formats.likeness import is_same
+from backstory.formats.reading import MARK_LENGTH, Reading, fingerprint
+from backstory.ledger import ids, sources
 from backstory.ledger.conversations import digests
+from backstory.ledger.conversations.amendments import Amendments
 from backstory.ledger.conversations.branches import plan_move
-from backstory.ledger.conversations.log import Log, View, Writes
+from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.threads import Links
-from backstory.ledger.rows import Erasure, Exchange, Head, Line, Quote, Record, Spoken, ThreadEnd, Usage, trail_of
-from backstory.ledger.schema import keys
-from backstory.ledger.schema.codec import encode
+from backstory.ledger.conversations.writes import Writes
+from backstory.ledger.rows import (
+    Erasure,
+    Exchange,
+    Habits,
+    Head,
+    Line,
+    Quote,
+    Record,
+    Spoken,
+    ThreadEnd,
+    Usage,
+    trail_of,
+)
 from backstory.ledger.shelf import Shelf, until_won
+from backstory.records import Json
 
 _OVERTAKEN = "Something that this turn had read was erased meanwhile, so it was not saved. Send it again."
+
+# The new lines go on a side branch, or the entries after theirs become one, or those are set aside.
+Branching = Literal["goes beside", "displaces", "sets aside"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Addition:
     lines: Sequence[Line]
     after: int | None = None
+    branching: Branching = "sets aside"  # what continuing from `after` does to the live branch
+    trail: tuple[int, str] = (0, "")  # an entry's seq, and the marks that end with it as the client sends them
+    habits: Habits | None = None
     expect: int | None = None
     exchange: Exchange | None = None  # its parent is filled in here
     trim: int = 0
     usage: Usage | None = None
     quoted: Sequence[Quote] = ()  # all that rode on the prompt
-    amended: Sequence[Record] = ()  # earlier records to write again
+    amendments: Amendments = Amendments()  # noqa: RUF009
     links: Links | None = None
     batch: str = field(default_factory=lambda: os.urandom(8).hex())
 
@@ -46,7 +68,17 @@ class Appended(NamedTuple):
 def draft(wire: Format, message: Any, at: float, speaker: str | None) -> Line:
     """Check a caller's message and return a copy that is ready to append. `speaker` names a user's message."""
     message = limits.checked_json(message, "message")
-    reading = wire.read(message)
+    message = context.removed(message) if isinstance(message, dict) else message
+    return line_of(wire, message, wire.read(message), at, speaker)
+
+
+def drafts(wire: Format, messages: Iterable[Any], at: float, speaker: str | None) -> list[Line]:
+    """The same for several. One that is nothing but context is left out."""
+    kept = (message for message in messages if not (isinstance(message, dict) and context.is_all_of(message)))
+    return [draft(wire, message, at, speaker) for message in kept]
+
+
+def line_of(wire: Format, message: Json, reading: Reading, at: float, speaker: str | None) -> Line:
     if reading.role != "user" or speaker is None:
         name = message.get("name") if reading.role in ("user", "assistant") and "role" in message else None
         speaker = name if isinstance(name, str) and name else None
@@ -76,15 +108,20 @@ def append(log: Log, addition: Addition, began: View) -> Appended:
 
 def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended | None:
     head, writes = view.head, Writes(log.key)
+    if addition.branching == "goes beside":
+        head, lines = _beside(log, head, addition, writes)
+        return Appended(lines, None) if log.commit(view, head, writes) else None
     unedited = head.revision == began.head.revision
-    moves = addition.after is not None and addition.after != head.tip
-    for record in addition.amended if unedited else ():
-        writes.record(record)
+    moves, moved = addition.after is not None and addition.after != head.tip, []
     if moves:
         move = plan_move(log, head, addition.after or 0, began.head.last)
-        head = move.head
+        head, moved = move.head, move.written(hides=addition.branching == "sets aside")
         writes.withdraw_after(move.fork)
-        writes.moved(move.hidden + move.revived)
+        writes.moved(moved)
+    if unedited:
+        head = addition.amendments.write(log, head, writes, moved)
+    if addition.trail[1] and addition.trail[0] == head.tip:
+        head = replace(head, trail=addition.trail[1])
     exchange = addition.exchange and replace(addition.exchange, parent=head.tip)
     head, lines = extend(log, head, addition.lines, addition.batch, writes)
     head = replace(
@@ -92,6 +129,7 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
         exchange=exchange,
         trim=max(head.trim, addition.trim) if unedited else head.trim,
         usage=addition.usage or head.usage,
+        habits=addition.habits or head.habits,
     )
     head = digests.honour_provider(log, head, lines, writes)
     if addition.links:
@@ -103,22 +141,34 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
     return Appended(lines, committed if undisturbed else None)
 
 
-def extend(log: Log, head: Head, drafts: Sequence[Line], batch: str, writes: Writes) -> tuple[Head, list[Line]]:
-    """Number the drafts after the head, add their rows to `writes`, and return the new head with them."""
+def _beside(log: Log, head: Head, addition: Addition, writes: Writes) -> tuple[Head, list[Line]]:
+    """Add a side branch. If it asks again what the last append asked from the same entry, it takes that one's place."""
+    parent, newest = log.record(addition.after or 0), log.records(reverse=True, first=8)
+    batch = next((list(run)[::-1] for _, run in groupby(newest, lambda record: record.batch)), [])
+    repeats = batch and batch[0].side and is_same(batch[0].message, addition.lines[0].record.message)
+    if repeats and (batch[0].parent, batch[0].speaker) == (addition.after, addition.lines[0].record.speaker):
+        writes.moved([replace(record, aside=True, side=False) for record in batch])
+        writes.withdraws, head = True, replace(head, revision=head.revision + 1)
+    start = replace(head, tip=addition.after or 0, user_seq=parent.user_seq if parent else 0, trail=addition.trail[1])
+    beside = [Line(replace(record, side=True), reading) for record, reading in addition.lines]
+    end, lines = extend(log, start, beside, addition.batch, writes)
+    return replace(head, id=log.id, last=end.last, updated=end.updated), lines
+
+
+def extend(log: Log, head: Head, new: Sequence[Line], batch: str, writes: Writes) -> tuple[Head, list[Line]]:
+    """Number the new lines after the head, add their rows to `writes`, and return the new head with them."""
     seq, parent, user_seq, trail = head.last, head.tip, head.user_seq, head.trail
-    end = seq + len(drafts)
+    end = seq + len(new)
     lines = []
-    for record, reading in drafts:
+    for record, reading in new:
         seq += 1
         user_seq = seq if reading.role == "user" else user_seq
         follows, trail = record.follows or trail[-MARK_LENGTH:], trail_of(trail + record.mark)
         record = replace(record, seq=seq, parent=parent, user_seq=user_seq, batch=batch, follows=follows)
         writes.record(record.tombstone() if record.erased else record)
         if reading.role == "assistant" and record.mark:
-            spoken = Spoken(trail, end if record.reply else seq, record.reply)
-            writes.puts[keys.numbered("said", f"{log.key}/{record.mark}", seq)] = encode(spoken)
-        for source_id in (quoted for result in reading.results for quoted in ids.quoted_in(result.content.text)):
-            writes.puts[derivations.copy_key(source_id, ids.entry_id(log.key, seq))] = b""
+            writes.spoken(record.mark, seq, Spoken(trail, end if record.reply else seq, record.reply))
+        writes.quoting(seq, reading)
         lines.append(Line(record, reading))
         parent = seq
     if log.shelf.user and user_seq != head.user_seq:

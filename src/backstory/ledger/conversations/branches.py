@@ -1,6 +1,7 @@
-"""Moves the end of a conversation's live branch, for an edit or a regenerated reply."""
+"""A conversation is a tree. Moves the end of its live branch, and reads along and across branches."""
 
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,25 +17,38 @@ class Move(Struct, frozen=True):
 
     head: Head
     fork: int  # the last entry that the old and the new branch share
-    hidden: list[Record]
-    revived: list[Record]
+    leaving: list[Record]  # as they are now, as are those that join
+    joining: list[Record]
+
+    def written(self, *, hides: bool) -> list[Record]:
+        """Return them as they will be. Those that leave are set aside, or else become a side branch."""
+        return [*(replace(record, aside=hides, side=not hides) for record in self.leaving), *map(joined, self.joining)]
+
+
+def joined(record: Record) -> Record:
+    return replace(record, aside=False, side=False)
+
+
+def back_from(log: Log, tip: int, after: int = 0, first: int = 4) -> Iterator[Record]:
+    """Yield the branch that ends at `tip`, newest first, with its tombstones."""
+    wanted: int | None = tip  # None once it has met the live branch
+    for record in log.records(after, tip, reverse=True, first=first):
+        if wanted is not None and record.seq <= wanted:
+            wanted = record.parent if record.seq == wanted and not record.on_branch else None
+            if wanted is not None:
+                yield record
+        if wanted is None and record.on_branch:
+            yield record
 
 
 def plan_move(log: Log, head: Head, tip: int, seen: int) -> Move:
     """Plan to continue from `tip`. Entries after `seen` came from concurrent turns, and stay."""
     if tip > head.last:
         raise InvalidInput(f"Cannot continue after seq {tip}: the conversation's last entry is {head.last}.")
-    revived: list[Record] = []
-    fork = tip
-    for record in log.records(through=tip, reverse=True, first=4):
-        if record.seq == fork and record.aside:
-            revived.append(replace(record, aside=False))
-            fork = record.parent
-        elif record.seq <= fork:
-            break
-    later = [record for record in log.records(fork) if not record.aside]
-    hidden = [replace(record, aside=True) for record in later if record.seq <= seen]
-    shared = (record for record in log.records(through=fork, reverse=True, first=3 * TRAIL_MESSAGES) if record.live)
+    revived = list(takewhile(lambda record: not record.on_branch, back_from(log, tip)))
+    fork = revived[-1].parent if revived else tip
+    later = [record for record in log.records(fork) if record.on_branch]
+    shared = (record for record in back_from(log, fork, first=3 * TRAIL_MESSAGES) if not record.erased)
     newest_first = [*(r for r in reversed(later) if r.seq > seen), *revived, *islice(shared, 2 * TRAIL_MESSAGES)]
     digest = digests.widest(log, fork) if head.digest > fork else head.digest
     moved = replace(
@@ -47,4 +61,4 @@ def plan_move(log: Log, head: Head, tip: int, seen: int) -> Move:
         revision=head.revision + 1,
         exchange=None,
     )
-    return Move(moved, fork, hidden, revived[::-1])
+    return Move(moved, fork, [record for record in later if record.seq <= seen], revived[::-1])

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from backstory.errors import Conflict, InvalidInput
-from backstory.ledger.conversations.log import Log, View, Writes
+from backstory.ledger.conversations.log import Log, View
+from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Line, Record
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode

@@ -20,6 +20,10 @@ class Ends(NamedTuple):
     digest: Digest | None
 
 
+def _is_shown(record: Record) -> bool:
+    return record.live and record.on_branch and not (record.resent and record.resent.omits)
+
+
 def read(shelf: Shelf, log_keys: Sequence[str]) -> list[Ends]:
     """Only the first of the logs gets its last records and its digest."""
     spans = [keys.under("log", log_key, limit=_FIRST_RECORDS) for log_key in log_keys]
@@ -40,5 +44,5 @@ def read(shelf: Shelf, log_keys: Sequence[str]) -> list[Ends]:
             decode(row, Record) for _, row in sorted((known | ({key: more[key]} if key in more else {})).items())
         )
         digest = decode(digests[0], Digest) if digests and not ends else None
-        ends.append(Ends(log_key, head, [record for record in records if record.live], digest))
+        ends.append(Ends(log_key, head, [record for record in records if _is_shown(record)], digest))
     return ends

@@ -1,22 +1,18 @@
 """One conversation on a shelf: reading its head and entries, and committing changes to them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from backstory.errors import AccessDenied
-from backstory.ledger import derivations, ids, standing
-from backstory.ledger.rows import Head, Record, Spoken, moment
+from backstory.ledger import standing
+from backstory.ledger.conversations import adoption
+from backstory.ledger.conversations.writes import Writes
+from backstory.ledger.rows import Head, Record, Spoken
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import FIRST_PAGE, Shelf
-from backstory.records import Digest
 from backstory.stores.protocol import Commit, Snapshot, Span
-
-_YEAR_ONE, _MICROSECOND = datetime(1, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 class View(NamedTuple):
@@ -36,50 +32,6 @@ class News(NamedTuple):
     standing: standing.Standing
 
 
-@dataclass(slots=True)
-class Writes:
-    """What one commit to a log changes besides its head."""
-
-    log_key: str
-    puts: dict[str, bytes] = field(default_factory=dict)
-    deletes: list[Span] = field(default_factory=list)
-    withdraws: bool = False  # it takes something out of sight, so caches must start again
-
-    def record(self, record: Record) -> None:
-        self.puts[keys.numbered("log", self.log_key, record.seq)] = encode(record)
-
-    def moved(self, records: Sequence[Record]) -> None:
-        """Write records that were set aside, which takes their facts, or brought back."""
-        for record in records:
-            self.record(record)
-            if record.aside and record.user_seq == record.seq:
-                self.deletes.append(derivations.facts_of(ids.entry_id(self.log_key, record.seq)))
-        if not all(record.aside for record in records):
-            self.unread(from_start=True)
-
-    def unread(self, *, from_start: bool = False) -> None:
-        """Have the log read for facts."""
-        self.puts[keys.of("unread", self.log_key)] = b""
-        if from_start:
-            self.deletes.append(keys.under("read", self.log_key))
-
-    def listed(self, head: Head, version: int) -> Head:
-        """Move the log to where its last message puts it in the list. The version orders those of one instant."""
-        order = f"{order_at(head.updated)}{version:012}"
-        if head.listed:
-            self.deletes.append(keys.only(keys.recent(head.listed, self.log_key)))
-        self.puts[keys.recent(order, self.log_key)] = b""
-        return replace(head, listed=order)
-
-    def digest(self, digest: Digest) -> None:
-        self.puts[keys.numbered("digest", self.log_key, digest.covers_through)] = encode(digest)
-
-    def withdraw_after(self, seq: int) -> None:
-        """Note that entries after this seq change, which takes the digests that cover them."""
-        self.deletes.append(derivations.digests_after(self.log_key, seq))
-        self.withdraws = True
-
-
 @dataclass(frozen=True, slots=True)
 class Log:
     """Reading the head raises `AccessDenied` if the conversation is another caller's."""
@@ -89,9 +41,11 @@ class Log:
     id: str = ""  # the conversation's, where the caller knows it
 
     def read(self, spans: Sequence[Span] = ()) -> tuple[View, Snapshot]:
-        snapshot = self.shelf.read([keys.head(self.key)], spans)
+        snapshot = self.shelf.read([keys.head(self.key), *([] if self.shelf.user else [keys.ADOPTED])], spans)
         row = snapshot.rows.get(keys.head(self.key))
-        if row is None and self.shelf.store.owner(self.key) not in (None, self.shelf.name):
+        if keys.ADOPTED in snapshot.rows or not (row or self.shelf.store.owner(self.key) in (None, self.shelf.name)):
+            if self.shelf.user and self.key in adoption.resume(self.shelf):
+                return self.read(spans)
             named = f" {self.id!r}" if self.id else ""
             raise AccessDenied(f"The conversation{named} belongs to another caller.")
         head = decode(row, Head) if row else Head()
@@ -136,7 +90,7 @@ class Log:
         commit = Commit(
             epoch=view.epoch,
             expect={keys.head(self.key): view.written},
-            claim=self.key if first else None,
+            claim=None if view.written else self.key,
             label=self.shelf.label if first else None,
             deletes=writes.deletes,
             puts={keys.head(self.key): encode(head), **writes.puts, **({keys.OPENED: b""} if first else {})},
@@ -145,11 +99,6 @@ class Log:
         )
         version = self.shelf.commit(commit)
         return None if version is None else View(head, version, version, view.epoch + writes.withdraws)
-
-
-def order_at(seconds: float) -> str:
-    """Return digits that sort as times do."""
-    return f"{(moment(seconds) - _YEAR_ONE) // _MICROSECOND:018}"
 
 
 def begun(shelf: Shelf, logs: Sequence[Log]) -> list[Log]:

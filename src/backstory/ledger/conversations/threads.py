@@ -37,6 +37,7 @@ class Followed(NamedTuple):
     shelf: Shelf  # answers from that snapshot what it can
     standing: standing.Standing
     end: ThreadEnd | None
+    start: ThreadEnd | None  # where the first exchange that the request carries ends
     replays: dict[str, RiderRow]
 
 
@@ -46,14 +47,22 @@ class Threads:
     def __init__(self) -> None:
         self._expected: Lru[str, set[str]] = Lru(_READ_AHEAD_KEYS)
 
-    def follow(self, shelf: Shelf, end: str, replays: Sequence[str], wanted: standing.Wanted) -> Followed:
-        expected, riders = self._expected.get(shelf.name + end) or set(), {link: _replay(link) for link in replays}
-        snapshot = shelf.read([_end(end), *riders.values(), *expected], wanted)
+    def follow(
+        self, shelf: Shelf, ends: Sequence[str], starts: Sequence[str], replays: Sequence[str], wanted: standing.Wanted
+    ) -> Followed:
+        """`ends` are the links of a request's last exchange, and `starts` those of its first, the surest first."""
+        expected = next(filter(None, (self._expected.get(shelf.name + link) for link in ends)), set[str]())
+        riders = {link: _replay(link) for link in replays}
+        snapshot = shelf.read(list({*map(_end, (*ends, *starts)), *riders.values(), *expected}), wanted)
         rows = snapshot.rows
+        end, start = (
+            next((decode(rows[_end(k)], ThreadEnd) for k in each if _end(k) in rows), None) for each in (ends, starts)
+        )
         return Followed(
             replace(shelf, ahead=ReadAhead(expected, snapshot, set())),
             standing.parse(snapshot, wanted),
-            decode(rows[_end(end)], ThreadEnd) if _end(end) in rows else None,
+            end,
+            start,
             {link: _rider(rows[key]) for link, key in riders.items() if key in rows},
         )
 

@@ -3,10 +3,21 @@
 from collections.abc import Iterable, Sequence
 
 from backstory.ledger import ids
-from backstory.ledger.conversations.log import Log, Writes
+from backstory.ledger.conversations.log import Log
+from backstory.ledger.conversations.writes import Writes
+from backstory.ledger.rows import Record
 from backstory.ledger.schema import keys
 
 _THREADS = "threads"
+
+
+def of(record: Record) -> list[str]:
+    """Return an entry's traces: as it was stored, and as its client resent it."""
+    return [record.follows + mark for mark in (record.mark, *(record.resent.marks if record.resent else ())) if mark]
+
+
+def any_left(log: Log) -> bool:
+    return bool(log.shelf.read(spans=[keys.under("erased", log.key, limit=1)]).spans[0])
 
 
 def left(log: Log, traces: Sequence[str]) -> list[bool]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from backstory.ledger import ids, notes
+from backstory.ledger.conversations import adoption
 from backstory.ledger.conversations.append import speaker_hash
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.erasure.plan import Plan
@@ -46,7 +47,7 @@ def forget_note(shelf: Shelf, note_id: str) -> Erased:
 def erase_log(log: Log) -> Erased:
     def fill(plan: Plan) -> None:
         view = log.view()
-        plan.remove_log(log.key, view.head, view.written)
+        plan.remove_log(log.key, view.head, view.written, keeps_place=True)
         plan.logs.add(log.key)
 
     return _erase(log.shelf, fill)
@@ -87,6 +88,8 @@ def sweep(shelf: Shelf, idle_since: float | None) -> Erased:
 
 
 def _erase(shelf: Shelf, fill: Callable[[Plan], None]) -> Erased:
+    if shelf.user:
+        adoption.resume(shelf)
     known: dict[int, dict[str, list[Record]]] = {}  # by epoch, since another erasure changes the logs
 
     def attempt() -> Erased | None:

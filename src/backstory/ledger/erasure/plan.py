@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from backstory.formats import FORMATS
 from backstory.ledger import derivations, ids
 from backstory.ledger.conversations import digests, traces
-from backstory.ledger.conversations.log import Log, Writes
+from backstory.ledger.conversations.log import Log
+from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Erasure, Head, NoteRow, Record
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import encode
@@ -52,12 +53,13 @@ class Plan:
             self.ids.update(ids.entry_id(log_key, record.seq) for record in records)
             self._entries.setdefault(log_key, (head, written, []))[2].extend(records)
 
-    def remove_log(self, log_key: str, head: Head, written: int) -> None:
+    def remove_log(self, log_key: str, head: Head, written: int, *, keeps_place: bool = False) -> None:
+        """With `keeps_place`, a page of the list that ended with this conversation can still be followed."""
         if head.id:
             self.logs.add(log_key)
             self.counts += Erased(conversations=1)
             writes = Writes(log_key, deletes=[keys.under("log", log_key), keys.only(keys.recent(head.listed, log_key))])
-            left = Head(last=head.last, revision=head.revision + 1)
+            left = Head(last=head.last, revision=head.revision + 1, listed=head.listed if keeps_place else "")
             self._rewrite(Log(self.shelf, log_key, head.id), head, left, written, self.records(log_key, head), writes)
 
     def remove_notes(self, notes: Sequence[NoteRow]) -> None:
@@ -93,10 +95,10 @@ class Plan:
             for record in log.records(min(record.seq for record in records)):
                 if not record.erased and record.read().summary is not None:
                     rest = FORMATS[record.format].without_summary(record.message)
-                    writes.record(replace(record, message=rest) if rest else record.tombstone())
+                    writes.record(replace(record, message=rest, resent=None) if rest else record.tombstone())
         for record in records:
             writes.record(record.tombstone())
-        untouched = min((record.seq - 1 for record in records if not record.aside), default=head.last)
+        untouched = min((record.seq - 1 for record in records if record.on_branch), default=head.last)
         writes.withdraw_after(untouched)
         # The prompt keeps its start while the lost summaries are made again.
         left = replace(head, digest=digests.widest(log, untouched), trim=head.cut, revision=head.revision + 1)
@@ -105,7 +107,7 @@ class Plan:
     def _rewrite(self, log: Log, head: Head, left: Head, written: int, gone: list[Record], writes: Writes) -> None:
         lost = self.shelf.scan(derivations.digests_after(log.key, left.digest)) if head.digest > left.digest else ()
         self.counts += Erased(entries=len(gone), digests=sum(1 for _ in lost))
-        traces.leave(log, (record.follows + record.mark for record in gone if record.mark), writes)
+        traces.leave(log, (trace for record in gone for trace in traces.of(record)), writes)
         self.expect[keys.head(log.key)] = written
         self.puts |= {keys.head(log.key): encode(left), **writes.puts}
         self.deletes += writes.deletes

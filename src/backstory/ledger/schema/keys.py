@@ -7,6 +7,8 @@
     erased/threads/MARKS    the same for all threads, since they fork
     lease/LOG               when the process that is summarising must have finished
     opened                  empty: written when a conversation begins, so that an erasure can tell
+    adopting/LOG/           the name of the anonymous shelf that this conversation is being moved from
+    adopted                 on an anonymous shelf: the name of the shelf that took its conversation over
     thread/HASH             ThreadEnd: where an exchange of a thread was stored
     thread/LOG              ThreadEnd: where this thread forked from another
     replay/HASH             RiderRow: what rode on an exchange of a thread
@@ -32,7 +34,7 @@ Derived rows, whose keys name their sources (see `derivations`):
 from backstory.ledger import ids
 from backstory.stores.protocol import Span
 
-OPENED, PROFILE, PROFILE_CHANGED = "opened", "profile", "profile-changed"
+ADOPTED, OPENED, PROFILE, PROFILE_CHANGED = "adopted", "opened", "profile", "profile-changed"
 
 
 def kind_of(key: str) -> str:

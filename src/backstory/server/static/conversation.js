@@ -95,6 +95,8 @@ function entry(line, chat, past) {
       el("span", `#${line.seq}`),
       time(line.at, true),
       line.aside && tag("set aside by an edit"),
+      line.side && tag("on a side branch"),
+      line.left_out && tag("changed or deleted by the application"),
       line.interrupted && tag("interrupted", "warning"),
       itemButtons(line),
       line.role === "assistant" && line.text &&

@@ -84,7 +84,7 @@ function welcome() {
 }
 
 export async function sidebar() {
-  const read = (last) => call("GET", "inspect/conversations", { before: last?.id, limit: PAGE });
+  const read = (last) => call("GET", "inspect/conversations", { before: last?.id, before_at: last?.updated_at, limit: PAGE });
   const item = ({ id, title, opening, updated_at }) =>
     el(
       "li",

@@ -3,6 +3,9 @@
 Exchanges are stored in threads. A request that resends one finds by its links where it is, and what rode on it.
 """
 
+import math
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -20,8 +23,9 @@ from backstory.recall.values import ShelfAt
 from backstory.tracing import traced
 from backstory.turn import links, rider
 from backstory.turn.incoming import Incoming
+from backstory.turn.last_request import LastRequest, Ridden
 from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user, unfitted
-from backstory.turn.reconcile import following, withhold_erased
+from backstory.turn.reconcile.erased import following, withhold_erased
 from backstory.turn.record import NOTHING_RECORDED, Recorded, record_exchange, with_reply
 from backstory.turn.request import Request, Scope
 from backstory.turn.rider import Rider
@@ -30,43 +34,51 @@ from backstory.turn.services import Services
 
 
 @dataclass(frozen=True, slots=True)
-class _Resent:
+class _Carried:
     """The part of a request that ends with its last reply, and what the store knows of it."""
 
     replied: int  # the position of that reply, or -1
     length: int
     followed: Followed | None = None  # None if the store could not be read
     view: View | None = None  # of the thread that it was stored in
-    riders: dict[int, Rider] = field(default_factory=dict)  # by position
+    ridden: Mapping[int, Ridden] = field(default_factory=dict)  # by position
+
+    @property
+    def riders(self) -> list[Rider]:
+        return [each.rider for each in self.ridden.values()]
 
 
 class ApplicationOwned(RoundTrip):
-    def __init__(self, services: Services, request: Request, resent: _Resent, attached: Attached) -> None:
+    def __init__(self, services: Services, request: Request, carried: _Carried, attached: Attached) -> None:
         super().__init__(services, request)
-        self._resent, self.attached = resent, attached
+        self._carried, self.attached = carried, attached
         wire, incoming = request.wire, request.incoming
-        messages = attached.onto(request, incoming.messages)
-        for position, earlier in resent.riders.items():
-            messages[position] = earlier.onto(wire, messages[position])
-        untouched = messages == wire.messages(request.body)[len(incoming.instructions) :]
-        self.outgoing = request.body if untouched else request.carrying(messages)
+        messages, start = attached.onto(request, incoming.shown()), incoming.turn_start
+        for position, (earlier, message) in carried.ridden.items():
+            messages[position] = message if position < start else earlier.onto(wire, messages[position])
+        self.outgoing = request.carrying(messages)
+        if incoming.had_context():  # the thinking of earlier turns is bound to it
+            sent, current = wire.messages(self.outgoing), len(messages) - start + len(incoming.passing)
+            self.outgoing = wire.with_messages(self.outgoing, wire.unsigned(sent[:-current]) + sent[-current:])
+        elif wire.messages(self.outgoing) == wire.messages(request.body):
+            self.outgoing = request.body
 
     @classmethod
     def begin(cls, services: Services, request: Request) -> Self:
         incoming, prompting = request.incoming, request.incoming.last_prompting()
         replied = next((position for position in incoming.assistants() if position < prompting), -1)
-        resent = _Resent(replied, incoming.after_reply(replied) if replied >= 0 else 0)
-        attached = Attached(incoming.drafts(resent.length, request.scope.speaker))
+        carried = _Carried(replied, incoming.after_reply(replied) if replied >= 0 else 0)
+        attached = Attached(incoming.drafts(carried.length, request.scope.speaker))
         try:
             with traced("load"):
-                resent = _load(services, request, resent)
+                carried = _load(services, request, carried)
             position = newest_of_user(attached.lines)
-            if resent.followed and services.recaller and position is not None:
-                around = _surroundings(services, request, resent, resent.followed)
+            if carried.followed and services.recaller and position is not None:
+                around = _surroundings(services, request, carried, carried.followed)
                 attached = attach(services, request.scope, attached.lines, position, around)
         except StoreError as error:
             services.events.degraded("recall", error, request.scope.user)
-        return cls(services, request, resent, attached)
+        return cls(services, request, carried, attached)
 
     def recover(self, error: str) -> bool:
         """Signed thinking goes stale when something that was recalled before it is erased."""
@@ -83,61 +95,95 @@ class ApplicationOwned(RoundTrip):
             return NOTHING_RECORDED
 
     def _store(self, reply: Reply) -> Recorded:
-        request, resent, asked = self.request, self._resent, self.attached.lines
-        log, view, forked = _destination(request, resent)
+        request, carried, asked = self.request, self._carried, self.attached.lines
+        log, view, forked = _destination(request, carried)
         if forked:
-            follows = request.incoming.mark_before(resent.length) or _mark_at(log, forked)
+            follows = request.incoming.mark_before(carried.length) or _mark_at(log, forked)
             asked = following(follows, asked)
             asked = withhold_erased(asked, follows, partial(traces.left_in_threads, log)) if view.epoch else asked
         lines = with_reply(request.wire, asked, reply)
-        before = [("assistant", request.incoming.mark(resent.replied))] if resent.replied >= 0 else []
-        said = before + [(line.reading.role, line.record.mark) for line in lines]
-        ends = [links.of_exchange(said), *map(links.of_reply, reply.continued_by)]
+        before = _said(request.incoming, carried.replied, carried.replied + 1)
+        said = [*before, *((line.reading, line.record.mark) for line in lines)]
+        ends = [*links.of_exchange(said), *map(links.of_reply, reply.continued_by)]
         # Also when nothing rode on it, since an earlier exchange in the same words may have left quotes there.
         replays = {
-            link: lines[i - len(before)].record.rider or RiderRow(()) for i, link in links.of_riders(said).items()
+            link: lines[i - len(before)].record.rider or RiderRow(())
+            for i, each in links.of_riders(said).items()
+            for link in each
         }
         stored = Links(ends, replays, forked)
-        self._services.threads.expect(resent.followed.shelf if resent.followed else log.shelf, log.key, stored)
-        quoted = [quote for each in (*resent.riders.values(), self.attached.rider) for quote in each.quotes]
-        return record_exchange(
-            self._services, request.scope, log, Addition(lines=lines, quoted=quoted, links=stored), view
-        )
+        self._services.threads.expect(carried.followed.shelf if carried.followed else log.shelf, log.key, stored)
+        quoted = [quote for each in (*carried.riders, self.attached.rider) for quote in each.quotes]
+        trail = view.head.tip, request.incoming.trail(carried.replied)
+        addition = Addition(lines=lines, trail=trail, quoted=quoted, links=stored)
+        return record_exchange(self._services, request.scope, log, addition, view)
 
 
-def _load(services: Services, request: Request, resent: _Resent) -> _Resent:
-    scope, said = request.scope, _said(request.incoming, resent.length)
-    previous = request.wire.continues(request.body)
-    end = links.of_reply(previous) if previous else links.of_exchange(said[: resent.replied + 1])
-    replays = links.of_riders(said)
-    followed = services.threads.follow(
-        scope.namespace.shelf(scope.user or ""), end, list(replays.values()), services.wanted(scope.user)
-    )
-    stored = {position: followed.replays[link] for position, link in replays.items() if link in followed.replays}
-    riders = rider.resolve(followed.shelf, scope.also, stored)
+def _load(services: Services, request: Request, carried: _Carried) -> _Carried:
+    incoming, last = request.incoming, request.last
+    # The riders before a reply that the last request had too were looked up then.
+    settled = next(incoming.assistants(min(len(incoming.reused), last.replied + 1)), 0) if last and last.state else 0
+    followed, replays = _follow(services, request, carried, settled)
+    if last and settled and (last.state[0] != followed.standing.epoch or time.time() >= last.state[1]):
+        settled, (followed, replays) = 0, _follow(services, request, carried, 0)
+    ridden = {position: each for position, each in last.ridden.items() if position < settled} if last else {}
+    for position, each in rider.resolve(followed.shelf, request.scope.also, replays).items():
+        ridden[position] = Ridden(each, each.onto(request.wire, incoming.history[position].message))
+    if carried.length:
+        expiries = (m.source.expires for i, each in ridden.items() if i >= settled for m in each.rider.matches)
+        expires = min(filter(None, [*expiries, last.state[1] if last and settled else math.inf]))
+        state = () if request.scope.also else (followed.standing.epoch, expires)
+        services.last_requests.keep(request.key, LastRequest(incoming, state, (), ridden, carried.replied))
     view = Log(followed.shelf, followed.end.log_key).view() if followed.end else None
-    return _Resent(resent.replied, resent.length, followed, view, riders)
+    return _Carried(carried.replied, carried.length, followed, view, ridden)
 
 
-def _said(incoming: Incoming, length: int) -> links.Said:
-    return [(incoming.reading(position).role, incoming.mark(position)) for position in range(length)]
+def _follow(
+    services: Services, request: Request, carried: _Carried, start: int
+) -> tuple[Followed, dict[int, RiderRow]]:
+    """Follow the links of the request's first and last exchanges, and of its riders from a position on."""
+    incoming, user, previous = request.incoming, request.scope.user, request.wire.continues(request.body)
+    ends = [links.of_reply(previous)] if previous else _links_of_exchange(incoming, carried.replied)
+    first = next((i for i in range(1, carried.length) if incoming.reading(i).role == "user"), 0)
+    starts = _links_of_exchange(incoming, next(incoming.assistants(first), -1))
+    replays = {start + i: each for i, each in links.of_riders(_said(incoming, start, carried.length)).items()}
+    shelf, wanted = request.scope.namespace.shelf(user or ""), services.wanted(user)
+    followed = services.threads.follow(
+        shelf, ends, starts, [link for each in replays.values() for link in each], wanted
+    )
+    found = {
+        i: next((followed.replays[link] for link in each if link in followed.replays), None)
+        for i, each in replays.items()
+    }
+    return followed, {position: row for position, row in found.items() if row}
 
 
-def _surroundings(services: Services, request: Request, resent: _Resent, followed: Followed) -> Surroundings:
+def _links_of_exchange(incoming: Incoming, replied: int) -> list[str]:
+    if replied < 0:
+        return []
+    before = next(incoming.assistants(max(incoming.last_prompting(replied), 0)), 0)
+    return links.of_exchange(_said(incoming, before, replied + 1))
+
+
+def _said(incoming: Incoming, start: int, stop: int) -> links.Said:
+    return [(sent.reading, sent.mark) for sent in incoming.history[max(start, 0) : stop]]
+
+
+def _surroundings(services: Services, request: Request, carried: _Carried, followed: Followed) -> Surroundings:
     scope, incoming = request.scope, request.incoming
     # A provider that has the history shows the model all of it.
     at_provider = request.wire.provider_has_history(request.body)
-    length = 10**9 if at_provider else resent.length
+    length = 10**9 if at_provider else carried.length
     return unfitted(
         services,
         scope,
         [ShelfAt(scope.namespace.shelf(scope.user or ""), followed.standing.version), *map(ShelfAt, scope.also)],
         followed.standing,
         log_key=followed.end.log_key if followed.end else "",
-        entry_ids=_stored_ids(followed, length),
-        riders=_kept_by_provider(services, scope, followed) if at_provider else list(resent.riders.values()),
-        last_said=resent.view.head.updated if resent.view else 0,
-        previous="\n".join(incoming.reading(i).content.text for i in range(max(resent.length - 2, 0), resent.length)),
+        entry_ids=_stored_ids(followed, length, carried.view),
+        riders=_kept_by_provider(services, scope, followed) if at_provider else carried.riders,
+        last_said=carried.view.head.updated if carried.view else 0,
+        previous="\n".join(incoming.reading(i).content.text for i in range(max(carried.length - 2, 0), carried.length)),
     )
 
 
@@ -150,19 +196,29 @@ def _kept_by_provider(services: Services, scope: Scope, followed: Followed) -> l
     return [step.rider for step in tail.steps if step.rider and step.last_seq <= followed.end.seq]
 
 
-def _stored_ids(followed: Followed, count: int) -> set[str]:
-    """Return the ids of the last `count` entries that were stored, following a thread back through its forks."""
-    entry_ids, end = set[str](), followed.end
+def _stored_ids(followed: Followed, count: int, view: View | None) -> set[str]:
+    """Return the ids of the entries in the span that a request of `count` messages carries, or branches away from.
+
+    It follows a thread back through its forks, as far as the request's first exchange: some between may be left out.
+    """
+    entry_ids, end, start = set[str](), followed.end, followed.start
+    last = view.head.last if view else 0
     while end and count > 0:
-        entry_ids.update(ids.entry_id(end.log_key, seq) for seq in range(max(end.seq - count, 0) + 1, end.seq + 1))
-        count -= end.seq
-        end = threads.forked_from(followed.shelf, end.log_key) if count > 0 else None
+        first = max(end.seq - count, 0)
+        if start and start.log_key == end.log_key and start.seq <= end.seq:
+            first, start = min(first, max(start.seq - 2, 0)), None
+        elif start:
+            first = 0 if threads.forked_from(followed.shelf, end.log_key) else first
+        entry_ids.update(map(partial(ids.entry_id, end.log_key), range(first + 1, max(last, end.seq) + 1)))
+        count = max(count - end.seq, bool(start))
+        end = threads.forked_from(followed.shelf, end.log_key) if count else None
+        last = Log(followed.shelf, end.log_key).view().head.last if end else 0
     return entry_ids
 
 
-def _destination(request: Request, resent: _Resent) -> tuple[Log, View, ThreadEnd | None]:
+def _destination(request: Request, carried: _Carried) -> tuple[Log, View, ThreadEnd | None]:
     """Return the thread that ends with the exchange before this one, or else a new one and what it forks from."""
-    namespace, user, followed, view = request.scope.namespace, request.scope.user, resent.followed, resent.view
+    namespace, user, followed, view = request.scope.namespace, request.scope.user, carried.followed, carried.view
     shelf, end = namespace.shelf(user or ""), followed.end if followed else None
     epoch = followed.standing.epoch if followed else shelf.read().epoch
     if end and view:

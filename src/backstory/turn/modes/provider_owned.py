@@ -1,9 +1,9 @@
 """A turn in a named conversation whose history the provider keeps: record and recall, but add no messages."""
 
+from dataclasses import replace
 from typing import Self
 
 from backstory.formats.base import Reply
-from backstory.ledger.conversations.append import Addition
 from backstory.tracing import traced
 from backstory.turn.recall import Attached, attach, newest_of_user, unfitted
 from backstory.turn.reconcile import Reconciled, reconcile
@@ -18,7 +18,7 @@ class ProviderOwned(RoundTrip):
     def __init__(self, services: Services, request: Request, tail: Tail, new: Reconciled, attached: Attached) -> None:
         super().__init__(services, request)
         self._tail, self._new, self.attached = tail, new, attached
-        self.outgoing = request.carrying(attached.onto(request, request.incoming.messages))
+        self.outgoing = request.carrying(attached.onto(request, request.incoming.shown()))
 
     @classmethod
     def begin(cls, services: Services, request: Request) -> Self:
@@ -43,10 +43,6 @@ class ProviderOwned(RoundTrip):
         return cls(services, request, tail, new, attached)
 
     def _record(self, reply: Reply) -> Recorded:
-        addition = Addition(
-            lines=with_reply(self.request.wire, self.attached.lines, reply),
-            after=self._new.after,
-            exchange=self._new.exchange.ended(reply),
-            quoted=self.attached.rider.quotes,
-        )
+        addition = self._new.addition(with_reply(self.request.wire, self.attached.lines, reply), reply)
+        addition = replace(addition, quoted=self.attached.rider.quotes)
         return record_exchange(self._services, self.request.scope, self._tail.log, addition, self._tail.view)

@@ -50,7 +50,7 @@ class Prompt:
             first -= 1
         if first:
             first = next((i for i in range(first, latest + 1) if steps[i].is_user), first)
-        while first and steps[first - 1].lines[-1].reading.paused and not steps[first].is_user:
+        while first and _go_together(steps[first - 1], steps[first]):
             first -= 1
         if not first:
             return self
@@ -76,6 +76,10 @@ class Prompt:
         if messages and messages[0].get("role") == "user":
             return [wire.prefixed(messages[0], self.summary), *messages[1:]]
         return wire.write(Reading("user", Content(self.summary.rstrip()))) + messages
+
+
+def _go_together(earlier: Step, later: Step) -> bool:
+    return earlier.last_seq == later.first_seq or (earlier.lines[-1].reading.paused and not later.is_user)
 
 
 def summary_text(digest: Digest | None, budget: Budget) -> str:

@@ -14,8 +14,8 @@ class Signing(NamedTuple):
     unsigned_through: int = 0
 
 
-def stale_through(prompt: Prompt, body: Json, disturbed: bool) -> int:
-    """Return the seq up to which signed thinking must be left out.
+def stale_through(prompt: Prompt, body: Json, passing: list[Json], disturbed: bool) -> int:
+    """Return the seq up to which signed thinking must be left out. `passing` has the messages that are no entries.
 
     The newest reply that recorded its prompt vouches for all before it: if that prompt is still the start of this one,
     the thinking that it carried is still valid. With no such reply, it is unless a cut or an edit `disturbed` the log.
@@ -26,8 +26,8 @@ def stale_through(prompt: Prompt, body: Json, disturbed: bool) -> int:
     for i in reversed(range(len(shown))):
         record = shown[i].lines[0].record
         if record.prefix:
-            unchanged = wire.signed_prefix(body, prompt.messages(shown[:i], record.thinking_after)) == record.prefix
-            return record.thinking_after if unchanged else shown[-1].last_seq
+            prefix = wire.signed_prefix(body, passing + prompt.messages(shown[:i], record.thinking_after))
+            return record.thinking_after if prefix == record.prefix else shown[-1].last_seq
     return shown[-1].last_seq if disturbed else 0
 
 
@@ -36,8 +36,10 @@ def all_through(prompt: Prompt) -> int:
     return prompt.shown[-1].last_seq if prompt.sum.signed else 0
 
 
-def signing_of(reply: Reply, prompt: Prompt, body: Json, unsigned_through: int) -> Signing:
+def signing_of(reply: Reply, prompt: Prompt, body: Json, passing: list[Json], unsigned_through: int) -> Signing:
     wire = prompt.style.wire
     if not (prompt.sum.signed or any(map(wire.is_signed, reply.messages))):
         return Signing()
-    return Signing(wire.signed_prefix(body, prompt.messages(prompt.shown, unsigned_through)), unsigned_through)
+    return Signing(
+        wire.signed_prefix(body, passing + prompt.messages(prompt.shown, unsigned_through)), unsigned_through
+    )

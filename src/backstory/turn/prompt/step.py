@@ -49,6 +49,10 @@ class Step:
         return self.lines[0].reading.role == "user"
 
     @property
+    def first_seq(self) -> int:
+        return self.lines[0].record.seq
+
+    @property
     def last_seq(self) -> int:
         return self.lines[-1].record.seq
 
@@ -99,7 +103,9 @@ def extended(log_key: str, steps: list[Step], lines: Sequence[Line], riders: Map
     if steps and lines and continues(steps[-1].lines[-1], lines[0]):
         pending = [*steps.pop().lines, *lines]
     for group in steps_of(pending):
-        step = Step(log_key, group, riders.get(group[0].record.seq, NO_RIDER))
+        (record, reading), before = group[0], steps[-1].last_seq if steps else 0
+        is_ridden = reading.role == "user" and record.seq != before  # an entry may be resent as several messages
+        step = Step(log_key, group, riders.get(record.seq, NO_RIDER) if is_ridden else NO_RIDER)
         if step.is_user and steps and steps[-1].lines[-1].reading.paused:
             steps[-1] = Step(log_key, steps[-1].lines, abandoned=True)
         steps.append(step)
