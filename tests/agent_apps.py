@@ -3,16 +3,19 @@
 from agents import Agent, OpenAIChatCompletionsModel, OpenAIResponsesModel, Runner, function_tool
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import RemoveMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from openai import AsyncOpenAI
 from pydantic_ai import Agent as PydanticAgent
+from pydantic_ai.messages import TextContent
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.openai import OpenAIResponsesModel as PydanticResponsesModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from backstory import context
 from backstory.integrations.langchain import BackstoryMiddleware
 from backstory.integrations.openai_agents import BackstorySession
 from backstory.integrations.pydantic_ai import BackstoryCapability
@@ -62,6 +65,9 @@ class OpenAIAgents:
             pass
         return run.final_output
 
+    def with_context(self, document, text):
+        return [{"role": "user", "content": [context(document), {"type": "input_text", "text": text}]}]
+
 
 class LangChain:
     def __init__(self, memory, url, format, *, stream=False, own_history=False, user="alex", conversation="trip"):
@@ -81,6 +87,14 @@ class LangChain:
         chunks = self.agent.astream(*given, stream_mode="messages")
         return "".join([chunk.text async for chunk, origin in chunks if origin["langgraph_node"] == "model"])
 
+    def with_context(self, document, text):
+        return [context(document), {"type": "text", "text": text}]
+
+    async def remove(self, start, stop):
+        thread = {"configurable": {"thread_id": "thread"}}
+        messages = (await self.agent.aget_state(thread)).values["messages"][start:stop]
+        await self.agent.aupdate_state(thread, {"messages": [RemoveMessage(id=message.id) for message in messages]})
+
 
 class PydanticAI:
     def __init__(self, memory, url, format, *, stream=False, own_history=False, capabilities=(), **scope):
@@ -98,3 +112,9 @@ class PydanticAI:
             answer = run.output
         self.history = run.all_messages() if self.own_history else None
         return answer
+
+    def with_context(self, document, text):
+        return [TextContent(document, metadata={"backstory": "context"}), text]
+
+    async def remove(self, start, stop):
+        del self.history[start:stop]

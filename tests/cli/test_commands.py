@@ -47,6 +47,13 @@ def test_export_erase_and_restore(run, me, tmp_path):
     assert texts(me.conversation("c")) == ["kept"]
 
 
+def test_adopt(run, me, memory):
+    memory.user(None).conversation("visit").append("kept")
+    assert run("adopt", "visit").out == "Adopted.\n"
+    assert texts(me.conversation("visit")) == ["kept"]
+    assert "no conversation 'other'" in run("adopt", "other").err
+
+
 def test_lists_and_notes(run, me, memory):
     me.conversation("old").append("first", at=datetime(2020, 1, 1, tzinfo=UTC))
     me.conversation("new").append([user("the question"), assistant("the answer")])

@@ -222,3 +222,27 @@ async def test_the_memory_can_name_another_model_for_summaries(open_memory, monk
             await flushed(memory)
     assert {request.body["model"] for request in fake.requests if is_summary(request)} == {"small"}
     assert memory.user("alex").conversation("trip").load().digest.model == name
+
+
+@each(ALL)
+@pytest.mark.parametrize("stream", [False, True])
+async def test_context_is_for_one_run_and_its_tool_loop(memory, fake, url, framework, format, stream):
+    app = framework(memory, url, format, stream=stream)
+    fake.script(RAIN, "Indoors.", "Yes.")
+    await app.say(app.with_context("The brochure", "What shall I do?"))
+    await app.say("Really?")
+    assert [sent(request).count("The brochure") for request in fake.requests] == [1, 1, 0]
+    assert not any('"backstory"' in sent(request) for request in fake.requests)
+    assert "brochure" not in str(memory.user("alex").conversation("trip").entries())
+    assert (len(log(memory)), fake.refusals) == (6, [])
+
+
+@each(WRAPPING)
+async def test_what_is_removed_from_the_frameworks_own_history_is_not_shown(memory, fake, url, framework, format):
+    app = framework(memory, url, format, own_history=True)
+    for text in "Good morning", "My locker code is 4471", "Plan my day":
+        await app.say(text)
+    await app.remove(2, 4)
+    await app.say("What is my locker code?")
+    assert "4471" not in sent(fake.requests[-1])
+    assert (len(log(memory)), fake.refusals) == (8, [])

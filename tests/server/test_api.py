@@ -35,6 +35,21 @@ def test_a_conversation_is_written_listed_paged_and_erased(call, memory, name):
     assert memory.user(name).conversations() == []
 
 
+def test_adopting_versions_and_pages_that_stay_right(call, memory):
+    memory.user(None).conversation("c").append([user("one"), assistant("two")])
+    call("POST", "conversation/adopt")
+    call("POST", "entries", {"messages": [assistant("three")], "after": 1})
+    assert [text_of(entry["message"]) for entry in call("GET", "versions", seq=2)] == ["two", "three"]
+
+    for name in "de":
+        call("POST", "entries", {"messages": [user("hi")]}, conversation=name)
+    last = call("GET", "conversations", limit=2)[-1]
+    call("POST", "entries", {"messages": [user("more")]}, conversation=last["id"])
+    assert [info["id"] for info in call("GET", "conversations", before=last["id"], before_at=last["updated_at"])] == [
+        "c"
+    ]
+
+
 def test_notes_search_recall_and_forget(call, http):
     note = call("POST", "notes", {"text": "My locker code is 4471", "tags": ["gym"], "at": "2026-01-02T03:04:05Z"})
     assert call("GET", "notes") == [note]

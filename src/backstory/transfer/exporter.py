@@ -82,6 +82,7 @@ class _Lines:
             trim=head.trim,
             digests=summaries,
             erased=traces,
+            habits=head.habits,
         )
         said = log.all_spoken() if traces else {}
         for record in records:

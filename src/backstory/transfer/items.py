@@ -13,7 +13,7 @@ from backstory.errors import InvalidInput
 from backstory.formats import FORMATS
 from backstory.formats.reading import fingerprint
 from backstory.ledger.conversations.append import draft
-from backstory.ledger.rows import Line, NoteRow
+from backstory.ledger.rows import Habits, Line, NoteRow
 from backstory.records import Digest, FormatName, Json
 from backstory.surrogates import whole
 from backstory.transfer.lines import Dismissed, Replay, Source, Thread
@@ -39,6 +39,7 @@ class Transcript:
     trim: int = 0
     digests: Sequence[Digest] = ()
     erased: Sequence[str] = ()
+    habits: Habits | None = None
     recalled: dict[int, list[Source]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from backstory.ledger.rows import Section, Stamp
+from backstory.ledger.rows import Habits, Section, Stamp
 from backstory.records import Digest, FormatName, Json
 
 VERSION = 2
@@ -58,6 +58,7 @@ class Conversation(Tagged, kw_only=True, tag="conversation"):
     trim: Count = 0
     digests: list[Digest] = []
     erased: list[Hash] = []
+    habits: Habits | None = None
 
 
 class Entry(Tagged, kw_only=True, tag="entry"):

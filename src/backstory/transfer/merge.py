@@ -54,6 +54,7 @@ class Merge:
             id=self._log.id,
             title=(file.title or head.title) if self._newer else (head.title or file.title),
             metadata=head.metadata | file.metadata if self._newer else head.metadata | (file.metadata | head.metadata),
+            habits=head.habits or file.habits,
             revision=head.revision + self.writes.withdraws,
         )
         if self.head == self._before and not self.writes.puts:

@@ -12,7 +12,7 @@ from backstory.formats import FORMATS
 from backstory.formats.reading import Reading
 from backstory.ledger import ids
 from backstory.ledger.conversations.append import draft, drafts
-from backstory.ledger.rows import Line, NoteRow, Record, Resent, Stamp
+from backstory.ledger.rows import Habits, Line, NoteRow, Record, Resent, Stamp
 from backstory.records import Digest
 from backstory.transfer import lines
 from backstory.transfer.files import Unreadable
@@ -92,7 +92,13 @@ def _transcript(line: lines.Conversation) -> Transcript:
         trim=line.trim,
         digests=[_digest(digest) for digest in line.digests],
         erased=line.erased,
+        habits=_habits(line.habits),
     )
+
+
+def _habits(habits: Habits | None) -> Habits | None:
+    limits.checked_json(habits, "habits", limits.ID_CHARACTERS)
+    return habits
 
 
 def _digest(digest: Digest) -> Digest:
