@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from backstory.aio import AsyncConversation, AsyncMemory, AsyncTurn, AsyncUser
     from backstory.conversation import Conversation
     from backstory.errors import AccessDenied, BackstoryError, Conflict, InvalidInput, PartlyImported, StoreError
-    from backstory.events import Briefed, Compacted, Degraded, Event, Recalled, Saved, Trimmed
+    from backstory.events import Briefed, Compacted, Degraded, Event, Recalled, Rescued, Saved, Trimmed
     from backstory.formats.context import context
     from backstory.manual_turn import Turn
     from backstory.memory import Memory
@@ -87,6 +87,7 @@ __all__ = [
     "PartlyImported",
     "Recall",
     "Recalled",
+    "Rescued",
     "Saved",
     "Store",
     "StoreError",

@@ -57,6 +57,15 @@ class Trimmed(Event, frozen=True):
     through: int
 
 
+class Rescued(Event, frozen=True):
+    """The provider refused a prompt, and then took one without what `left_out` lists."""
+
+    kind: ClassVar[str] = "rescued"
+    error: str  # its first
+    left_out: list[str]
+    attempts: int  # the refused ones
+
+
 class Degraded(Event, frozen=True):
     """A part that fails open has failed, and the turn went on without it."""
 

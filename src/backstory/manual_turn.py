@@ -8,6 +8,7 @@ from backstory.engine import Binding, Handle
 from backstory.errors import BackstoryError, InvalidInput
 from backstory.formats.base import Reply
 from backstory.formats.reading import Content, Reading
+from backstory.formats.refusals import Failure
 from backstory.records import Entry, Json, Recall
 from backstory.turn import Origin
 
@@ -43,7 +44,7 @@ class Turn(Handle):
 
     def recover(self, error: BaseException) -> bool:
         """Return True if `messages` has been changed so that calling the model again may cure its error."""
-        if changed := self._trip.recover(str(error)):
+        if changed := self._trip.recover(Failure.of(error)):
             self.messages = self._prompt()
         return changed
 

@@ -69,7 +69,7 @@ def test_an_edit_sets_entries_aside_and_a_later_request_brings_them_back(app):
 def test_a_failed_edit_sets_nothing_aside(app, fake):
     app.say("one")
     app.say("two")
-    fake.script(Reply(status=400))
+    fake.respond = lambda _: Reply(status=400)
     with pytest.raises((openai.BadRequestError, anthropic.BadRequestError)):
         app.say([user("one"), assistant("reply 1"), user("changed")])
     assert texts(app.chat) == ["one", "reply 1", "two", "reply 2"]

@@ -12,7 +12,7 @@ from agent_apps import LangChain, OpenAIAgents, PydanticAI
 from backstory import AccessDenied, AsyncMemory
 from backstory.formats import FORMATS
 from backstory.stores import open_store
-from backstory.testing import Call, FakeProvider, Reply
+from backstory.testing import Call, FakeProvider, Habits, Reply
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("one_loop")]
 
@@ -138,6 +138,17 @@ async def test_an_overflow_is_cured_once(open_memory, framework, format, stream)
     assert len(fake.refusals) == 1
 
 
+@each(WRAPPING)
+async def test_a_refusal_in_unknown_words_has_a_way_back(open_memory, events, framework, format):
+    memory, fake = open_memory(summarize=False), FakeProvider(habits=Habits(alternating=True, wording="Code 7731"))
+    memory.user("alex").conversation("trip").append("A message with no answer")
+    with fake.serve() as url:
+        app = framework(memory, url, format)
+        assert [await app.say("And then?"), await app.say("And after?")] == ["reply 1", "reply 2"]
+    assert "A message with no answer" in sent(fake.requests[-1])
+    assert [event.kind for event in events].count("rescued") == len(fake.refusals) <= 1
+
+
 @pytest.mark.parametrize("framework", [LangChain, PydanticAI])
 @pytest.mark.parametrize("own_history", [False, True])
 async def test_signed_thinking_comes_back_until_a_cut_makes_it_stale(open_memory, framework, own_history):
@@ -174,7 +185,7 @@ async def test_another_caller_is_refused_before_the_model_is_called(memory, fake
 
 @each(WRAPPING[:1] + WRAPPING[-1:])
 async def test_a_failed_call_stores_nothing(memory, fake, url, framework, format):
-    fake.script(Reply(status=400, error="Not today."))
+    fake.respond = lambda _: Reply(status=400, error="Not today.")
     with pytest.raises(Exception, match="Not today"):
         await framework(memory, url, format).say("Hello there")
     assert log(memory) == []

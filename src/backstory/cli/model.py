@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx2
 
-from backstory.clients.http import begin, drive
+from backstory.clients.http import answer_of, begin, drive
 from backstory.clients.io import Blocking, finish
 from backstory.clients.relay import Answer
 from backstory.engine import Binding
@@ -52,10 +52,14 @@ class Model:
         """Take a turn, and yield the answer as it comes. Closing the iterator stores the text so far."""
         body = self._wire.streamed(self._wire.ask(self.name, system, text))
         if self._reply_tokens:
-            body = self._wire.capped(body, min(self._reply_tokens, binding.scope.context_tokens // 4 + 1), {})
+            body[self._wire.cap_fields[0]] = min(self._reply_tokens, binding.scope.context_tokens // 4 + 1)
         io, fold = Blocking(), self._wire.fold()
         with self._reaching():
-            trip = finish(begin(binding, self._wire, body, {}, str(self._http.base_url), self._post, io))
+            trip = finish(
+                begin(
+                    binding, self._wire, body, {}, str(self._http.base_url), self._http.headers.values(), self._post, io
+                )
+            )
             with closing(finish(drive(binding.engine, trip, self._send, io)).response) as response:
                 self._check(response)
                 for data in filter(None, map(sse.data_of, response.iter_bytes())):
@@ -71,7 +75,7 @@ class Model:
         return Answer(self._http.send(self._http.build_request("POST", self._wire.path, json=request), stream=True))
 
     def _post(self, request: Json, headers: Json) -> Any:
-        return self._http.post(self._wire.path, json=request, headers=headers).raise_for_status().json()
+        return answer_of(self._http.post(self._wire.path, json=request, headers=headers))
 
     def _first_listed(self) -> str:
         with self._reaching():

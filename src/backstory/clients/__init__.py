@@ -3,6 +3,7 @@
 import sys
 from typing import Any, TypeVar
 
+from backstory.clients.sdks import check_version
 from backstory.engine import Binding
 from backstory.errors import InvalidInput
 
@@ -15,8 +16,10 @@ def wrap(client: Client, binding: Binding) -> Client:
     """Return a copy of the client, of the same class and on the same connections, whose calls are turns."""
     plain: Any = getattr(client, _PLAIN, client)
     if _is_from("openai", plain):
+        check_version("openai")
         from backstory.clients.openai import attach
     elif _is_from("anthropic", plain):
+        check_version("anthropic")
         from backstory.clients.anthropic import attach
     else:
         kind = f"the class {client.__name__} itself" if isinstance(client, type) else f"a {type(client).__name__}"

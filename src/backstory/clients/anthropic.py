@@ -12,6 +12,7 @@ from backstory.clients.headers import for_call, ours_in
 from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
+from backstory.clients.sdks import check_names
 from backstory.engine import Binding
 from backstory.formats import FORMATS, context
 from backstory.records import Json
@@ -24,6 +25,7 @@ _unanswered: ContextVar[tuple[Json, RoundTrip] | None] = ContextVar("backstory_u
 
 def attach(plain: Any, binding: Binding) -> Any:
     client = plain.copy(middleware=[_Remember(plain, binding), *plain.middleware])
+    check_names("anthropic", client, "_build_request")
     encode_quickly(client)
     return client
 
@@ -59,7 +61,8 @@ class _Remember(anthropic.Middleware):
 
         given, trip = _unanswered.get() or (None, None)
         if trip is None or given is not body:
-            trip = await begin(binding, _WIRE, body, request.headers, str(plain.base_url), post, io)
+            credentials = [getattr(plain, name, None) for name in ("api_key", "auth_token", "aws_access_key")]
+            trip = await begin(binding, _WIRE, body, request.headers, str(plain.base_url), credentials, post, io)
         _unanswered.set((body, trip))
         answer = await drive(self._binding.engine, trip, send, io, request.cast_to)
         if answer.response.is_success:

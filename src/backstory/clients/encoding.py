@@ -16,8 +16,13 @@ class Body(dict[str, Any]):
 def encode_quickly(client: Any) -> None:
     build_request = client._build_request
 
+    # An older SDK has no `content`, and encodes for itself.
     def build(options: Any, **others: Any) -> Any:
-        if isinstance(options.json_data, Body) and options.extra_json is None:
+        if (
+            isinstance(options.json_data, Body)
+            and options.extra_json is None
+            and "content" in type(options).model_fields
+        ):
             content = msgspec.json.encode(options.json_data, enc_hook=sdk_json)
             options = options.model_copy(update={"json_data": None, "content": content})
         return build_request(options, **others)

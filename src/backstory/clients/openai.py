@@ -15,6 +15,7 @@ from backstory.clients.headers import for_call, ours_in
 from backstory.clients.http import begin, drive
 from backstory.clients.io import Blocking, Io, OnLoop, finish
 from backstory.clients.relay import Answer
+from backstory.clients.sdks import check_names, unsupported
 from backstory.engine import Binding
 from backstory.formats import FORMATS, context
 from backstory.formats.base import Format
@@ -24,7 +25,7 @@ _ROUTES = {FORMATS[name].path: FORMATS[name] for name in ("chat", "responses")}
 
 
 def attach(plain: Any, binding: Binding) -> Any:
-    client = plain.copy()
+    check_names("openai", client := plain.copy(), "_process_response", "_build_request")
     request, process_response = client.request, client._process_response
     is_async, usual = isinstance(client, openai.AsyncOpenAI), ours_in(plain.default_headers)
 
@@ -67,7 +68,8 @@ async def _take_turn(
     body = {name: value for name, value in merged.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
 
     def post(summary_request: Json, headers: Json) -> Any:
-        how = {"headers": headers, "params": options.params, "security": options.security, "max_retries": 0}
+        how = {name: getattr(options, name) for name in ("params", "security") if hasattr(options, name)}
+        how |= {"headers": headers, "max_retries": 0}
         return plain.post(options.url, cast_to=object, body=summary_request, options=how)
 
     async def send(fitted: Json) -> Answer:
@@ -76,9 +78,12 @@ async def _take_turn(
             result = await io.call(request, options.model_copy(update={"json_data": sent, "extra_json": None}))
         except openai.APIStatusError as error:
             return Answer(error.response, error)
+        if sent.response is None:
+            raise unsupported("openai", "no longer hands its responses to `_process_response`")
         return Answer(sent.response, result)
 
-    trip = await begin(binding, wire, body, options.headers or {}, str(plain.base_url), post, io)
+    credentials = plain.api_key, plain.organization, plain.project
+    trip = await begin(binding, wire, body, options.headers or {}, str(plain.base_url), credentials, post, io)
     result = (await drive(binding.engine, trip, send, io, cast_to)).result
     if isinstance(result, openai.APIStatusError):
         raise result

@@ -15,6 +15,7 @@ from backstory.engine import Engine
 from backstory.errors import BackstoryError
 from backstory.formats import sse
 from backstory.formats.base import json_text
+from backstory.formats.refusals import Failure
 from backstory.records import Json
 from backstory.turn import RoundTrip
 
@@ -31,6 +32,10 @@ _collecting = threading.local()
 gc.callbacks.append(lambda phase, _: setattr(_collecting, "now", phase == "start"))
 
 
+async def failure_of(response: Response, io: Io) -> Failure:
+    return Failure((await io.read(response)).decode(errors="replace"), response.status_code)
+
+
 class Relay:
     def __init__(
         self, engine: Engine, trip: RoundTrip, response: Response, send: Send, io: Io, answer_type: Any
@@ -40,7 +45,7 @@ class Relay:
         self._typed = getattr(answer_type, "model_construct", dict)
         self._unsettled = threading.Lock()
         self._process = os.getpid()
-        self._forwarded = False
+        self._forwarded, self._first_error = False, b""
         # The relay reads from a twin, since `take_over` replaces the methods that a response calls on itself.
         twin = object.__new__(type(response))
         vars(twin).update(vars(response))
@@ -87,11 +92,13 @@ class Relay:
         while self._ready or await self._fill():
             frame, fold = self._ready.popleft(), self._fold
             self._feed(frame)
-            if fold.error and not fold.started and await self._retried():
-                continue
+            if fold.error and not fold.started:
+                self._first_error = frame = self._first_error or frame
+                if await self._retried():
+                    continue
             if fold.error or fold.ended:
                 await self._settle(complete=not fold.error)
-            elif self._repeating and not fold.started:
+            elif (self._repeating and not fold.started) or (fold.is_at_usage and self._trip.asks_for_usage):
                 continue
             self._forwarded = True
             return frame
@@ -113,6 +120,7 @@ class Relay:
         return True
 
     def _feed(self, frame: bytes) -> None:
+        self._fold.is_at_usage = False
         if self._unsettled.locked() or not (data := sse.data_of(frame)):
             return
         try:
@@ -122,13 +130,15 @@ class Relay:
 
     async def _retried(self) -> bool:
         error = ascii(self._fold.error) if isinstance(self._fold.error, str) else json_text(self._fold.error)
-        if self._unsettled.locked() or not await self._io.work(partial(self._trip.recover, error)):
-            return False
-        response = (await self._send(self._trip.outgoing)).response
-        await self._io.close(self._upstream if response.is_success else response)
-        if response.is_success:
-            self._follow(response)
-        return bool(response.is_success)
+        failure = Failure(error)
+        while not self._unsettled.locked() and await self._io.work(partial(self._trip.recover, failure)):
+            response = (await self._send(self._trip.outgoing)).response
+            if response.is_success:
+                await self._io.close(self._upstream)
+                self._follow(response)
+                return True
+            failure = await failure_of(response, self._io)
+        return False
 
     async def _settle(self, complete: bool) -> None:
         if self._unsettled.acquire(blocking=False):

@@ -12,6 +12,7 @@ from backstory.compaction.windows import Window
 from backstory.errors import Conflict
 from backstory.events import Compacted, Events
 from backstory.formats import refusals
+from backstory.formats.reading import without_thinking
 from backstory.formats.repair import clip
 from backstory.ledger.conversations import digests
 from backstory.ledger.conversations.lease import Lease
@@ -40,6 +41,14 @@ class Backlog:
     window: Window  # the summariser's
     ceiling: int
     scale: float
+
+
+@dataclass
+class _TooLarge(Exception):
+    """A summariser refused a piece, perhaps for its size."""
+
+    error: Exception
+    limit: int | None
 
 
 class Compactor:
@@ -85,19 +94,19 @@ class Compactor:
             backlog.window.summarising.discard(log.key)
 
     def _fold_within_window(self, backlog: Backlog, lease: Lease) -> None:
-        ceiling = backlog.ceiling
+        ceiling, named = backlog.ceiling, None
         through = _target(backlog, backlog.log.view().head)
         for refolds_left in reversed(range(_REFOLDS + 1)):
             limit = min(backlog.window.summary_limit(backlog.ceiling), ceiling)
             try:
-                return self._fold(backlog, through, limit, lease)
-            except Exception as error:
-                overflow = refusals.overflow(str(error))
-                if overflow is None or not refolds_left:
-                    raise
-                if overflow.limit:
-                    backlog.window.learn(overflow.limit)
-                ceiling = overflow.limit if overflow.limit and overflow.limit < limit else limit // 2
+                self._fold(backlog, through, limit, lease)
+            except _TooLarge as refused:
+                if not refolds_left:
+                    raise refused.error from None
+                named = refused.limit
+                ceiling = named if named and named < limit else limit // 2
+            else:
+                return backlog.window.learn(named) if named else None
         return None
 
     def _fold(self, backlog: Backlog, through: int, limit: int, lease: Lease) -> None:
@@ -123,7 +132,14 @@ class Compactor:
                 raise CancelledError
             if time.monotonic() > deadline:
                 raise Unusable(f"the summariser did not answer in {_CALL_SECONDS} s")
-        summary = limits.checked_text(call.result(), "summary", limits.MESSAGE_BYTES).strip()
+        if isinstance(error := call.exception(), Exception):
+            failure = refusals.Failure.of(error)
+            refusal = refusals.classify(failure, f"{previous} {text}")
+            if isinstance(refusal, refusals.Overflow) or (failure.status and refusal == refusals.Unexplained()):
+                raise _TooLarge(error, getattr(refusal, "limit", None))
+        summary = limits.checked_text(call.result(), "summary", limits.MESSAGE_BYTES)
+        if not (summary := without_thinking(summary).strip()):
+            raise Unusable("the summary was only thinking")
         if len(summary) >= len(previous or "") + len(text):
             raise Unusable("the summary was no shorter than what it summarised")
         return summary

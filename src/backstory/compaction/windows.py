@@ -6,17 +6,17 @@ from msgspec import Struct, field
 
 from backstory.runtime.lru import Lru
 
-_TRUSTED_SECONDS = 3600  # a local server may be restarted with a larger window
+TRUSTED_SECONDS = 3600  # a local server may be restarted with a larger window
 
 
 class Window(Struct):
-    """One model at one endpoint."""
+    """One model at one endpoint, for one account. It learns a limit only from an error that names it."""
 
-    largest: int = 0  # the largest prompt that it has reported
     learned: int = 0
     until: float = 0.0
     # By default llama.cpp holds all running requests in one window, and fails them all when it is full.
     shared: bool = False
+    summary_form: int = 0  # of the ways to ask for a summary, the one that last worked
     summarising: set[str] = field(default_factory=set)  # the conversations
 
     def lent(self, ceiling: int) -> int:
@@ -33,12 +33,12 @@ class Window(Struct):
         self.shared = True
 
     def learn(self, limit: int) -> None:
-        self.learned, self.until = limit, time.monotonic() + _TRUSTED_SECONDS
+        self.learned, self.until = limit, time.monotonic() + TRUSTED_SECONDS
 
 
 class Windows:
     def __init__(self) -> None:
-        self._windows: Lru[tuple[str, str], Window] = Lru(1000)
+        self._windows: Lru[tuple[str, ...], Window] = Lru(1000)
 
-    def of(self, endpoint: str, model: str) -> Window:
-        return self._windows.get_or_make((endpoint, model), Window)
+    def of(self, endpoint: str, account: str, model: str) -> Window:
+        return self._windows.get_or_make((endpoint, account, model), Window)

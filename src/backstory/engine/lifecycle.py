@@ -23,6 +23,7 @@ from backstory.recall.embed.model import Models
 from backstory.recall.index.analyzer import Analyzer
 from backstory.recall.service import Recaller
 from backstory.records import Erased
+from backstory.runtime.lru import Lru
 from backstory.runtime.workers import Workers
 from backstory.stores import Store
 from backstory.stores.none import NoStore
@@ -63,6 +64,7 @@ class Engine:
             tails=Tails(),
             last_requests=LastRequests(),
             contexts=Contexts(),
+            unridden=Lru(10_000),
             threads=Threads(),
             windows=Windows(),
             recaller=self.recaller,

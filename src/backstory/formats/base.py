@@ -1,5 +1,6 @@
 """What the rest of Backstory needs from a wire format, and the parts that the formats share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -10,15 +11,20 @@ from msgspec import Struct
 from backstory import tokens
 from backstory.errors import InvalidInput
 from backstory.formats import refusals
-from backstory.formats.reading import Content, Reading, Result, fingerprint
+from backstory.formats.hosts import Host
+from backstory.formats.reading import IMAGE_TOKENS, Content, Reading, Result, Role, fingerprint
+from backstory.limits import sdk_json
 from backstory.records import FormatName, Json
+
+_BASE64_CHARACTERS = 2000
+_BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_BASE64_CHARACTERS},}}+")
 
 
 class Reply(Struct, frozen=True):
     """What a model answered."""
 
     messages: list[Json]
-    prompt_tokens: int | None = None
+    prompt_tokens: int | None = None  # None too if the provider ran tools, whose tokens it adds
     continued_by: tuple[str, ...] = ()  # the ids by which a later request can continue from it
     capped: bool = False  # the model stopped at its token limit
     interrupted: bool = False
@@ -31,6 +37,7 @@ class Fold(ABC):
     started = False  # some of the answer has come
     whole = False  # all of the answer has come, though maybe not the terminal event
     ended = False  # the terminal event has come
+    is_at_usage = False  # the last event gave the usage, and nothing else
     error: Any = None
 
     @abstractmethod
@@ -80,6 +87,17 @@ class Format(ABC):
     @abstractmethod
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         """Return stored messages of one step as the provider accepts them back."""
+
+    def role(self, message: Json) -> Role:
+        return self.read(message).role
+
+    def with_standard_fields(self, message: Json, *, signed: bool = False) -> Json:
+        """Return the message without hosts' own fields. With `signed`, those stay that a tool loop must bring back."""
+        return message
+
+    def unnamed(self, message: Json) -> Json:
+        """Return a user's message with its speaker's name in the text, if the format has a field for it."""
+        return message
 
     def is_instruction(self, message: Json) -> bool:
         """Tell whether a message that follows others still belongs to its request, and not to the history."""
@@ -142,9 +160,13 @@ class Format(ABC):
     def with_messages(self, body: Json, messages: list[Json]) -> Json:
         return body | {self.messages_field: messages}
 
-    def prepared(self, body: Json, prompt: list[Json]) -> Json:
-        """Return the caller's request with a prompt that Backstory assembled in place of its own messages."""
-        return self.with_messages(body, prompt)
+    def with_cache_marks(self, body: Json, prompt: list[Json]) -> list[Json]:
+        """Return a prompt for the request with what makes the provider cache it."""
+        return prompt
+
+    def asking_for_usage(self, body: Json) -> Json:
+        """Return a request whose answer tells the prompt's size. It is the same object if that needs no change."""
+        return body
 
     def model(self, body: Json) -> str:
         return str(body.get("model") or "")
@@ -174,13 +196,14 @@ class Format(ABC):
     def reply_cap(self, body: Json) -> int | None:
         return next((body[field] for field in self.cap_fields if isinstance(body.get(field), int)), None)
 
-    def capped(self, body: Json, tokens: int, like: Json) -> Json:
-        """Return the request with a cap on its reply, under the name that the request `like` uses for that."""
-        return body | {next((field for field in self.cap_fields if field in like), self.cap_fields[0]): tokens}
+    def cap_names(self, like: Json, host: Host) -> list[str]:
+        """Return the names for a cap on a reply, the likeliest first: the one that the request `like` uses."""
+        names = self.cap_fields if host.takes_the_new_cap else self.cap_fields[::-1]
+        return sorted(names, key=lambda name: name not in like)
 
     def fixed_tokens(self, body: Json) -> int:
         """Estimate the system text and tool schemas that stand outside the messages."""
-        return sum(json_tokens(body[field]) for field in self.prompt_fields if body.get(field))
+        return sum(json_tokens(_loaded(body[field])) for field in self.prompt_fields if body.get(field))
 
     @abstractmethod
     def ask(self, model: str, instructions: str | None, text: str) -> Json:
@@ -196,9 +219,9 @@ class Format(ABC):
     def reply(self, body: Json) -> Reply | None:
         """Read the body of a successful HTTP response. None means that the call failed all the same."""
 
-    def refusal(self, error: str) -> refusals.Refusal | None:
-        """Tell from the text of a provider's error what a changed prompt would have to cure, if one can."""
-        return refusals.of_size(error)
+    def refusal(self, failure: refusals.Failure, request: Json) -> refusals.Refusal | None:
+        """Tell from a provider's error what a changed prompt would have to cure, if one can."""
+        return refusals.classify(failure, json_text(request))
 
     def error_body(self, error: Json) -> Json:
         """Wrap an error's `type`, `code` and `message` as this format's SDK expects them."""
@@ -210,11 +233,26 @@ class Format(ABC):
 
 
 def json_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=sdk_json).decode()
 
 
 def json_tokens(value: Any) -> int:
-    return tokens.estimate(json_text(value))
+    """A long run of base64 is a file or an image, which costs far less than its text would."""
+    text, files = json_text(value), 0
+    if len(text) > _BASE64_CHARACTERS:
+        text, files = _BASE64.subn("", text)
+    return tokens.estimate(text) + files * IMAGE_TOKENS
+
+
+def _loaded(value: Any) -> Any:
+    """Leave out the tools that the model sees only once it has searched for them."""
+    if not isinstance(value, list):
+        return value
+    return [
+        item | {"tools": _loaded(item["tools"])} if isinstance(item, dict) and "tools" in item else item
+        for item in value
+        if not (isinstance(item, dict) and item.get("defer_loading"))
+    ]
 
 
 def without(value: Json, *fields: str) -> Json:

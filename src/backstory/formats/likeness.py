@@ -4,10 +4,9 @@ import json
 import re
 from typing import Any
 
-from backstory.formats.reading import Reading
+from backstory.formats.reading import Reading, without_thinking
 from backstory.records import Json
 
-_THINKING = re.compile(r"(?is)\A(?:.*</(?:think|thinking|thought|reasoning)>)")
 _FENCE = re.compile(r"\A```\w*|```\Z")
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|\w+")  # a character of Chinese or Japanese counts as one
 _TEXT_PARTS = ("text", "input_text", "output_text")
@@ -51,7 +50,7 @@ def _call_ids(reading: Reading) -> list[str]:
 
 def words_in(reading: Reading) -> str:
     """Return the words in lower case, with a space on both sides of each."""
-    texts = [_THINKING.sub("", content.text) for content in reading.contents]
+    texts = [without_thinking(content.text) for content in reading.contents]
     texts += [call.arguments for call in reading.calls]
     return f" {' '.join(word for text in texts for word in _WORD.findall(_in_order(text).casefold()))} "
 

@@ -1,6 +1,7 @@
 """What a message says, whatever its wire format."""
 
 import hashlib
+import re
 from typing import Literal
 
 import msgspec
@@ -13,6 +14,7 @@ Role = Literal["user", "assistant", "tool", "system"]
 MARK_LENGTH = 12
 IMAGE_TOKENS = 1200
 FRAME_TOKENS = 5
+_THINKING = re.compile(r"(?is)\A.*</(?:think|thinking|thought|reasoning)>")
 _MOST_ARGUMENTS, _ARGUMENT_EDGE = 30, 500  # stored quotes count on these
 
 
@@ -22,6 +24,11 @@ def fingerprint(*parts: str, length: int) -> str:
     for part in parts:
         digest.update(f"{len(part)}:{part}".encode(errors="surrogatepass"))
     return digest.hexdigest()
+
+
+def without_thinking(text: str) -> str:
+    """Return what follows the thinking that some models put into their text."""
+    return _THINKING.sub("", text)
 
 
 class Content(Struct, frozen=True):

@@ -5,7 +5,7 @@ cannot say rides along in `native` fields, as the framework's own JSON. Such a m
 other caller gets it rewritten from its text and calls.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from backstory.formats import FORMATS
 from backstory.formats.anthropic.format import INSTRUCTION, blocks
 from backstory.formats.context import context
 from backstory.formats.reading import Role
+from backstory.formats.refusals import Failure, Unexplained
 from backstory.manual_turn import Turn
 from backstory.records import Json
 from backstory.turn import Origin
@@ -72,7 +73,16 @@ class CarriedTurn:
     def __init__(self, binding: Binding, origin: Origin, items: Sequence[Item], request: Json) -> None:
         self._framework = origin.framework
         self._turn = Turn(binding, [packed(item, self._framework) for item in items], "anthropic", request, origin)
-        self.recover: Callable[[BaseException], bool] = self._turn.recover
+        self._errors: list[Exception] = []
+
+    def recover_or_raise(self, error: Exception) -> None:
+        """Change the prompt so that another call may succeed, or raise the first error."""
+        self._errors.append(error)
+        failure = Failure.of(error)
+        # Any code may raise inside a framework's call, so it takes a status or a provider's words to try again.
+        is_providers = failure.status or _WIRE.refusal(failure, {}) != Unexplained()
+        if not (is_providers and self._turn.recover(error)):
+            raise error if failure.may_pass else self._errors[0]
 
     def prompt(self) -> Iterator[Item]:
         tools: dict[str, str] = {}

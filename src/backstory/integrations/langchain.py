@@ -73,8 +73,7 @@ async def _call(binding: Binding, request: ModelRequest[Any], handler: Callable[
             response = await io.call(handler, request.override(messages=messages))
             break
         except Exception as error:
-            if not await io.work(partial(turn.recover, error)):
-                raise
+            await io.work(partial(turn.recover_or_raise, error))
     if reply := next((message for message in response.result if isinstance(message, AIMessage)), None):
         prompt_tokens = reply.usage_metadata["input_tokens"] if reply.usage_metadata else None
         await io.work(partial(turn.finish, _item(reply), response, prompt_tokens))

@@ -150,8 +150,7 @@ class _Remembering(WrapperModel):
             try:
                 return turn, await send(self.wrapped.prepare_messages(prompt, parameters))
             except Exception as error:
-                if not await self._work(partial(turn.recover, error)):
-                    raise
+                await self._work(partial(turn.recover_or_raise, error))
 
     async def _finish(self, turn: CarriedTurn, response: ModelResponse, interrupted: bool) -> None:
         if response.state != "suspended":

@@ -87,6 +87,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     follows: str = ""  # the mark before it on its branch
     speaker: str | None = None
     reply: bool = False  # a model wrote it, in a turn that Backstory saw
+    by: str = ""  # a hash of the endpoint that gave that reply
     interrupted: bool = False
     aside: bool = False
     side: bool = False  # on a side branch: in the transcript and in recall, but not in the live branch's prompts
@@ -168,6 +169,20 @@ class Usage(Struct, frozen=True, array_like=True):
     limit: int = 0
     fixed: int = 0
     reply_cap: int | None = None
+    most_scale: float = 4.0  # that the report before it bore out
+
+
+class Lessons(Struct, frozen=True, omit_defaults=True):
+    """What a conversation's turns have shown of one model at one endpoint."""
+
+    model: str  # a hash of both
+    accepted: int = 0  # the largest prompt that it took, as estimated
+    reported: int = 0  # and the largest that it reported
+    plainness: int = 0
+    unmarked: bool = False  # it refuses what Backstory adds to a request
+    limit: int = 0  # in its own tokens
+    most: int = 0  # estimated tokens, where it named no limit
+    until: float = 0  # when those two lapse
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -187,6 +202,8 @@ class Head(Struct, frozen=True, omit_defaults=True):
     habits: Habits | None = None
     exchange: Exchange | None = None
     usage: Usage | None = None
+    lessons: Lessons | None = None
+    wide_cut: tuple[int, int] | None = None  # `digest` and `trim` before a learned limit narrowed the prompt
     listed: str = ""  # sorts it among its owner's conversations
 
     @property

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Send
 
 from backstory.clients.headers import Asked
-from backstory.clients.http import begin, drive
+from backstory.clients.http import answer_of, begin, drive
 from backstory.clients.io import OnLoop
 from backstory.clients.relay import Answer
 from backstory.engine import Binding, binding_of
@@ -78,7 +78,7 @@ class Proxy:
         async def ask(fitted: Json) -> Answer:
             return Answer(await self._client.send(_post(url, fitted, headers), stream=True))
 
-        trip = await begin(binding, wire, body, headers, upstream.base, partial(self._summarize, url), io)
+        trip = await begin(binding, wire, body, headers, upstream.base, (), partial(self._summarize, url), io)
         response = (await drive(binding.engine, trip, ask, io)).response
         if not (response.is_success and wire.is_streamed(body)):
             length = (b"content-length", b"%d" % len(response.content))
@@ -94,10 +94,7 @@ class Proxy:
         await send({"type": "http.response.body", "body": ending})
 
     async def _summarize(self, url: httpx2.URL, body: Json, headers: Json) -> Any:
-        response = await self._client.send(_post(url, body, httpx2.Headers(headers, encoding="latin-1")))
-        if not response.is_success:  # the compactor reads an overflow in the error's text
-            raise httpx2.HTTPStatusError(response.text, request=response.request, response=response)
-        return response.json()
+        return answer_of(await self._client.send(_post(url, body, httpx2.Headers(headers, encoding="latin-1"))))
 
 
 def _binding(caller: Caller, asked: Asked) -> Binding:

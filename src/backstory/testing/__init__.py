@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .habits import Habits
 from .provider import FakeProvider
 from .request import Request
 from .script import Call, Reply
@@ -9,7 +10,7 @@ from .script import Call, Reply
 if TYPE_CHECKING:
     from .conformance import StoreConformance
 
-__all__ = ["Call", "FakeProvider", "Reply", "Request", "StoreConformance"]
+__all__ = ["Call", "FakeProvider", "Habits", "Reply", "Request", "StoreConformance"]
 
 
 def __getattr__(name: str) -> Any:

@@ -32,6 +32,11 @@ def whole(request: Request, reply: Reply, status: int, body: Any) -> Playback:
 
 def stream(request: Request, reply: Reply, wire: Wire, answer: Json, error: Json) -> Playback:
     events = list(wire.events(request.body, answer))
+    if reply.deltas and wire.format == "chat":
+        ending = next(i for i in reversed(range(len(events))) if isinstance(d := events[i].data, dict) and d["choices"])
+        head = {key: answer[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
+        chunks = (head | {"choices": [{"index": 0, "delta": delta}]} for delta in reply.deltas)
+        events[:ending] = [Event(chunk, content=True) for chunk in chunks]
     if reply.cut_after is not None:
         events = events[: _position(events, reply.cut_after)]
     held_at = _position(events, reply.hold_after)

@@ -3,12 +3,14 @@
 It is an independent judge of Backstory's prompts, so it shares no code with what builds them.
 """
 
+import atexit
 import itertools
 import json
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
 import httpx2
@@ -17,6 +19,7 @@ from ..errors import InvalidInput
 from . import loopback
 from .anthropic import Anthropic
 from .chat import Chat
+from .habits import Habits
 from .overflow import Overflow, too_long
 from .playback import Playback, stream, whole
 from .request import Request, count_tokens
@@ -47,6 +50,7 @@ class FakeProvider:
         overflow: Overflow | None = None,
         usage: bool = True,
         respond: Callable[[Request], str | Reply] | None = None,
+        habits: Habits | None = None,
     ) -> None:
         if overflow is not None and overflow not in get_args(Overflow):
             raise InvalidInput(f"overflow must be one of {get_args(Overflow)}, not {overflow!r}")
@@ -54,6 +58,7 @@ class FakeProvider:
         self.overflow = overflow
         self.usage = usage
         self.respond = respond
+        self.habits = habits or Habits()
         self.requests: list[Request] = []
         self.transport = Transport(self._handle)
         self._script: deque[str | Reply] = deque()
@@ -81,28 +86,36 @@ class FakeProvider:
         return loopback.serve(self._handle, port)
 
     def openai(self, **options: Any) -> "openai_sdk.OpenAI":
-        from openai import OpenAI
+        from openai import DefaultHttpxClient, OpenAI
 
-        return OpenAI(**self._client_options(httpx2.Client, "/v1") | options)
+        return OpenAI(**self._client_options(DefaultHttpxClient, httpx2.Client, "/v1") | options)
 
     def async_openai(self, **options: Any) -> "openai_sdk.AsyncOpenAI":
-        from openai import AsyncOpenAI
+        from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 
-        return AsyncOpenAI(**self._client_options(httpx2.AsyncClient, "/v1") | options)
+        return AsyncOpenAI(**self._client_options(DefaultAsyncHttpxClient, httpx2.AsyncClient, "/v1") | options)
 
     def anthropic(self, **options: Any) -> "anthropic_sdk.Anthropic":
-        from anthropic import Anthropic
+        from anthropic import Anthropic, DefaultHttpxClient
 
-        return Anthropic(**self._client_options(httpx2.Client) | options)
+        return Anthropic(**self._client_options(DefaultHttpxClient, httpx2.Client) | options)
 
     def async_anthropic(self, **options: Any) -> "anthropic_sdk.AsyncAnthropic":
-        from anthropic import AsyncAnthropic
+        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient
 
-        return AsyncAnthropic(**self._client_options(httpx2.AsyncClient) | options)
+        return AsyncAnthropic(**self._client_options(DefaultAsyncHttpxClient, httpx2.AsyncClient) | options)
 
-    def _client_options(self, http_client: Callable[..., Any], path: str = "") -> Json:
-        client = http_client(transport=self.transport)
-        return {"api_key": "fake-key", "base_url": _URL + path, "max_retries": 0, "http_client": client}
+    def _client_options(self, sdks_http: type, http_client: type, path: str = "") -> Json:
+        options: Json = {"api_key": "fake-key", "max_retries": 0}
+        if issubclass(sdks_http, http_client):
+            return options | {"base_url": _URL + path, "http_client": http_client(transport=self.transport)}
+        return options | {"base_url": self._served + path}  # an older SDK is built on httpx, and needs a server
+
+    @cached_property
+    def _served(self) -> str:
+        serving = self.serve()
+        atexit.register(serving.__exit__, None, None, None)
+        return serving.__enter__()
 
     def _handle(self, method: str, path: str, headers: Mapping[str, str], content: bytes) -> Playback:
         wire = next((wire for wire in self._wires if method == "POST" and wire.path.search(path)), None)
@@ -111,9 +124,11 @@ class FakeProvider:
         request = Request(wire.format, path, headers)
         try:
             _read(wire, request, content)
+            self.habits.check(request, len(content))
         except Refusal as refusal:
-            request.refused = str(refusal)
-            return whole(request, Reply(), refusal.status, wire.error(refusal.status, str(refusal), refusal.code))
+            request.refused, status = str(refusal), refusal.status
+            said = str(refusal) if status == 429 else self.habits.wording or str(refusal)  # or it would be a rate limit
+            return whole(request, Reply(), status, wire.error(status, said, refusal.code))
         finally:
             self.requests.append(request)
         return self._overflow(wire, request) or self._play(wire, request, self._next_reply(request))
@@ -130,6 +145,7 @@ class FakeProvider:
         if self.context_tokens is None or request.tokens <= self.context_tokens or style == "silent":
             return None
         request.refused, error = too_long(style, wire.format, request.tokens, self.context_tokens)
+        error = wire.error(400, self.habits.wording, "bad_request") if self.habits.wording else error
         if style == "openai" and wire.format == "responses" and request.body.get("stream"):
             return self._play(wire, request, Reply(error=error, error_after=0))
         return whole(request, Reply(), 400, error)
@@ -148,7 +164,9 @@ class FakeProvider:
         if fails and not (streamed and reply.error_after is not None):
             return whole(request, reply, status, error)
         said = [reply.text, reply.thinking, *(call.arguments_json for call in reply.calls)]
-        usage = Usage(min(request.tokens, self.context_tokens or request.tokens), count_tokens(said))
+        usage = Usage(
+            min(request.tokens, self.context_tokens or request.tokens) + reply.tool_tokens, count_tokens(said)
+        )
         answer = wire.answer(request.body, reply, usage if self.usage else None)
         return stream(request, reply, wire, answer, error) if streamed else whole(request, reply, 200, answer)
 

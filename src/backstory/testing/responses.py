@@ -114,7 +114,7 @@ class Responses(Wire):
     def error_events(self, error: Json, sent: list[Event]) -> list[Event]:
         created: Any = sent[0].data
         detail = error.get("error", error)
-        brief = {"code": detail.get("code") or "server_error", "message": detail.get("message")}
+        brief = {"code": detail.get("code") or detail.get("type") or "server_error", "message": detail.get("message")}
         failed = {**created["response"], "status": "failed", "error": brief}
         # The SDK's event type has the fields at the top, and its stream raises for a nested `error`.
         return [

@@ -39,6 +39,8 @@ class Reply:
     extra: Mapping[str, Any] = field(default_factory=dict)  # unknown fields, on the message and on each call
     native: Sequence[Json] = ()  # exact Anthropic blocks or Responses items
     finish: str | None = None  # "length" is spelled each format's way; any other reason is sent as it is
+    tool_tokens: int = 0  # added to the prompt's reported size, as for a search that the provider ran
+    deltas: Sequence[Json] = ()  # exact Chat Completions deltas, streamed in place of the message's own
 
     status: int | None = None  # fail with this HTTP status
     error: str | Json | None = None  # the failure's message or its whole body; alone, it means status 500

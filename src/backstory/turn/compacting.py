@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from backstory.compaction.compactor import Backlog
-from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer, SummarizeSetting
+from backstory.compaction.summarizers import FunctionSummarizer, ModelSummarizer, Summarizer
 from backstory.ledger.rows import Line
 from backstory.turn.prompt.assembly import Prompt
 from backstory.turn.prompt.budget import Budget
@@ -31,22 +31,27 @@ def compact_if_due(
     size = prompt.size() + (0 if prompt.sum.is_briefed else briefing)
     full = size + sum(line.reading.estimate() for line in answer) >= budget.compact_at
     behind = prompt.start > head.digest and not prompt.provider_summarised
-    if not (full or behind) or (summarizer := _summarizer(services.summarize, request)) is None:
+    if not (full or behind) or (summarizer := _summarizer(services, request)) is None:
         return
     if full:
         prompt = replace(prompt, steps=extended(log.key, prompt.steps, answer, {}))
         prompt = prompt.cut(budget.kept(_KEPT, briefing), protected=2)
     by_model = not isinstance(summarizer, FunctionSummarizer)
-    window = services.windows.of(origin.endpoint if by_model else "", summarizer.model)
-    backlog = Backlog(log, prompt.start, head, summarizer, window, request.scope.context_tokens, budget.scale)
+    window = services.window(request, summarizer.model) if by_model else services.windows.of("", "", summarizer.model)
+    ceiling = budget.limit_shown if by_model and summarizer.model == request.model else request.scope.context_tokens
+    backlog = Backlog(log, prompt.start, head, summarizer, window, ceiling, budget.scale)
     services.compactor.schedule(backlog, origin.loop_thread if by_model else None)
 
 
-def _summarizer(setting: SummarizeSetting, request: Request) -> Summarizer | None:
+def _summarizer(services: Services, request: Request) -> Summarizer | None:
+    setting, origin = services.summarize, request.origin
     if callable(setting):
         return FunctionSummarizer(setting)
     if setting is False:
         return None
-    if request.origin.post is None:
-        return request.origin.summarizer
-    return ModelSummarizer(request.wire, setting or request.model, dict(request.body), request.origin.post)
+    if origin.post is None:
+        return origin.summarizer
+    model = setting or request.model
+    return ModelSummarizer(
+        request.wire, model, dict(request.body), origin.post, request.host, services.window(request, model)
+    )

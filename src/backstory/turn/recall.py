@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from backstory import tokens
 from backstory.briefing.compose import Occasion
 from backstory.briefing.service import Briefing, Earlier
@@ -49,6 +51,9 @@ class Attached:
     @property
     def rider(self) -> Rider:
         return Rider(self.briefing.matches, self.recollection.matches, self.briefing.stamp)
+
+    def unridden(self) -> "Attached":
+        return Attached([Line(msgspec.structs.replace(r, quotes=(), stamp=None), reading) for r, reading in self.lines])
 
     def onto(self, request: Request, messages: Sequence[Json]) -> list[Json]:
         """Return the messages, which end with the new lines, with the rider on its message."""

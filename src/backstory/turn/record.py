@@ -16,7 +16,7 @@ from backstory.limits import copy_of
 from backstory.records import Entry
 from backstory.surrogates import whole_json
 from backstory.turn.prompt.signing import Signing
-from backstory.turn.request import Scope
+from backstory.turn.request import Request, Scope
 from backstory.turn.rider import Rider
 from backstory.turn.services import Services
 
@@ -37,9 +37,9 @@ class Recorded(NamedTuple):
 NOTHING_RECORDED = Recorded("", [], None)
 
 
-def with_reply(wire: Format, new: list[Line], reply: Reply, signing: Signing = _UNSIGNED) -> list[Line]:
+def with_reply(request: Request, new: list[Line], reply: Reply, signing: Signing = _UNSIGNED) -> list[Line]:
     """Return the new lines and the reply's. If a stream was cut before any text, the last new line is `interrupted`."""
-    now, lines = time.time(), list(new)
+    wire, now, lines = request.wire, time.time(), list(new)
     for message in whole_json(reply.messages):
         try:
             reading = wire.read(message)
@@ -49,7 +49,9 @@ def with_reply(wire: Format, new: list[Line], reply: Reply, signing: Signing = _
             continue
         # A client that resends an interrupted reply has its text, but not its half-made calls.
         mark = (replace(reading, calls=()) if reply.interrupted else reading).mark()
-        said = Record(message, wire.name, now, mark=mark, reply=True, interrupted=reply.interrupted)
+        said = Record(
+            message, wire.name, now, mark=mark, reply=True, by=request.provider, interrupted=reply.interrupted
+        )
         lines.append(Line(replace(said, prefix=signing.prefix, thinking_after=signing.unsigned_through), reading))
     if reply.interrupted and new and len(lines) == len(new):
         lines[-1] = Line(replace(lines[-1].record, interrupted=True), lines[-1].reading)

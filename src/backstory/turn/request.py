@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from backstory.compaction.summarizers import Summarizer
 from backstory.formats import context
 from backstory.formats.base import Format
+from backstory.formats.hosts import Host, host_of
 from backstory.formats.reading import fingerprint
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.namespace import Namespace
@@ -51,6 +52,7 @@ class Origin:
     retried: bool = False  # an SDK says that it has sent this request before
     summarizer: Summarizer | None = None  # for a caller that has no client to `post` with
     framework: str = ""  # messages that name it in their "framework" field hold parts that only it can send
+    account: str = ""  # a hash of the credentials
 
     def with_headers(self, headers: Mapping[str, object]) -> "Origin":
         lowered = {name.lower(): value for name, value in headers.items() if isinstance(value, str)}
@@ -84,6 +86,15 @@ class Request:
     @property
     def model(self) -> str:
         return self.wire.model(self.body)
+
+    @property
+    def host(self) -> Host:
+        return host_of(self.origin.endpoint, self.model)
+
+    @property
+    def provider(self) -> str:
+        """A hash of the endpoint, or nothing where that is not known."""
+        return fingerprint(self.origin.endpoint, length=8) if self.origin.post else ""
 
     def carrying(self, shown: list[Json]) -> Json:
         """Return the body with these in place of the messages of its history."""

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from backstory.briefing.service import Briefer
 from backstory.compaction.compactor import Compactor
 from backstory.compaction.summarizers import SummarizeSetting
-from backstory.compaction.windows import Windows
+from backstory.compaction.windows import Window, Windows
 from backstory.events import Events
 from backstory.ledger import standing
 from backstory.ledger.conversations.threads import Threads
 from backstory.ledger.shelf import Shelf
 from backstory.recall.service import Recaller
+from backstory.runtime.lru import Lru
 from backstory.turn.last_request import LastRequests
 from backstory.turn.load import Loaded, Tails
 from backstory.turn.passing import Contexts
-from backstory.turn.request import Scope
+from backstory.turn.request import Request, Scope
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Services:
     tails: Tails
     last_requests: LastRequests
     contexts: Contexts
+    unridden: Lru[str, float]  # until when a thread's requests go without riders, since one was refused with them
     threads: Threads
     windows: Windows
     recaller: Recaller | None  # None if recall is off
@@ -35,6 +37,11 @@ class Services:
     def load(self, scope: Scope, limit: int) -> Loaded:
         log = scope.log
         return self.tails.load(log, scope.also, limit, self.wanted(scope.user, log.key))
+
+    def window(self, request: Request, model: str) -> Window:
+        """Where the endpoint and the account are not known, a window is one conversation's own."""
+        origin = request.origin
+        return self.windows.of(origin.endpoint, origin.account or request.key, model)
 
     def derive_later(self, shelf: Shelf) -> None:
         """Have what was written to a user's shelf indexed, and read for facts."""

@@ -70,10 +70,13 @@ class Tail:
         lines = [line for record in records for line in record.lines()]
         return self.with_lines(view, lines, _riders(self.log, also, lines, self.left_out))
 
-    def revised(self, move: Move | None, amendments: Amendments, limit: int, also: Sequence[Shelf]) -> "Tail":
-        """Return the tail as it would be after the move and the amendments. Its view stays that of the store."""
+    def revised(
+        self, move: Move | None, amendments: Amendments, limit: int, also: Sequence[Shelf], *, widens: bool
+    ) -> "Tail":
+        """Return the tail as it would be after the move, the amendments and widening. Its view stays the store's."""
         log, stored = self.log, self.view.head
         head = amendments.head(log, move.head if move else stored)
+        head = digests.widened(log, head) if widens else head
         left_out = _left_out(log, head)
 
         def amended(records: Iterable[Record]) -> Iterator[Record]:
@@ -85,8 +88,15 @@ class Tail:
             )
             leaving = tuple(ids.entry_id(log.key, record.seq) for record in move.leaving)
             return replace(_read(log, self.view, head, newest_first, limit, also), leaving=leaving)
-        first, quoted = min(amendments.records), (match for step in self.steps for match in step.rider.matches)
-        if first <= self.start or (left_out - self.left_out and any(match.source.id in left_out for match in quoted)):
+        first, quoted = (
+            min(amendments.records, default=0),
+            (match for step in self.steps for match in step.rider.matches),
+        )
+        if (
+            widens
+            or first <= self.start
+            or (left_out - self.left_out and any(match.source.id in left_out for match in quoted))
+        ):
             return _read(log, self.view, head, amended(log.records(head.cut, head.last, reverse=True)), limit, also)
         steps = self.steps[: bisect_left(self.steps, first, key=lambda step: step.last_seq)]
         while steps and len(steps) < len(self.steps) and steps[-1].last_seq == self.steps[len(steps)].first_seq:

@@ -26,6 +26,7 @@ INSTRUCTION = "instruction"
 
 _ROLES = ("user", "assistant", "system")
 _USAGE_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_OF_SERVER_TOOLS = ("_tool_use", "_tool_result", "compaction")
 _CIPHER_FIELDS = ("data", "signature", "encrypted_content")
 _CIPHER_BYTES_PER_TOKEN = 8
 _STALE_SIGNATURE = re.compile(r"invalid \W?signature\W? in \W?thinking", re.IGNORECASE)
@@ -96,9 +97,10 @@ class Anthropic(Format):
         if not isinstance(body.get("content"), list):
             return None
         usage = body.get("usage") or {}
+        ran_tools = any(block.get("type", "").endswith(_OF_SERVER_TOOLS) for block in body["content"])
         return Reply(
             [{"role": "assistant", "content": body["content"]}],
-            sum(usage.get(field) or 0 for field in _USAGE_FIELDS) or None,
+            None if ran_tools else sum(usage.get(field) or 0 for field in _USAGE_FIELDS) or None,
             capped=body.get("stop_reason") in ("max_tokens", "model_context_window_exceeded", "refusal"),
             reply_tokens=usage.get("output_tokens") or 0,
         )
@@ -119,8 +121,8 @@ class Anthropic(Format):
     def signed_prefix(self, body: Json, messages: list[Json]) -> str:
         return prefix.prefix_hash(body, messages)
 
-    def prepared(self, body: Json, prompt: list[Json]) -> Json:
-        return self.with_messages(body, prefix.with_breakpoint(body, prompt))
+    def with_cache_marks(self, body: Json, prompt: list[Json]) -> list[Json]:
+        return prefix.with_breakpoint(body, prompt)
 
     def declined(self, body: Json) -> Json | None:
         return self.error_body(_NO_THREADS) if body.get("thread") else None
@@ -132,8 +134,8 @@ class Anthropic(Format):
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
-    def refusal(self, error: str) -> refusals.Refusal | None:
-        return refusals.StaleSignature() if _STALE_SIGNATURE.search(error) else super().refusal(error)
+    def refusal(self, failure: refusals.Failure, request: Json) -> refusals.Refusal | None:
+        return refusals.StaleSignature() if _STALE_SIGNATURE.search(failure.text) else super().refusal(failure, request)
 
     def error_body(self, error: Json) -> Json:
         return {"type": "error", "error": error}

@@ -40,12 +40,24 @@ def with_breakpoint(body: Json, messages: list[Json]) -> list[Json]:
     if body.get("cache_control") or len(used) >= _MOST_BREAKPOINTS or not messages:
         return messages
     last = messages[-1]
+    if last.get("clear_at") == "next_user_message":  # the API takes no mark on a turn's own system entry
+        return [*with_breakpoint(body, messages[:-1]), last]
+    if _answers_code(messages):
+        return messages
     if not isinstance(last["content"], list) or not last["content"] or last["content"][-1]["type"] in _THINKING:
         return messages
     *earlier, block = last["content"]
     chosen = (own for message in reversed(body["messages"]) for own in reversed(_breakpoints(message.get("content"))))
     cached = block | {"cache_control": next(chosen, {"type": "ephemeral"})}
     return [*messages[:-1], last | {"content": [*earlier, cached]}]
+
+
+def _answers_code(messages: list[Json]) -> bool:
+    """Tell whether the last message has results for calls that code execution made. Those take no mark either."""
+    calls = messages[-2]["content"] if len(messages) > 1 and isinstance(messages[-2]["content"], list) else ()
+    return any(
+        call["type"] == "tool_use" and (call.get("caller") or {}).get("type", "direct") != "direct" for call in calls
+    )
 
 
 def _breakpoints(blocks: Any) -> list[Json]:

@@ -4,9 +4,8 @@ import json
 from contextlib import suppress
 
 from backstory.formats.base import Fold, without
+from backstory.formats.merging import joined, merge
 from backstory.records import Json
-
-_PIECEWISE = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 class AnthropicFold(Fold):
@@ -14,7 +13,6 @@ class AnthropicFold(Fold):
         self._message: Json = {}
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
-        self._pieces: dict[tuple[int, str], list[str]] = {}
 
     def feed(self, data: str) -> str:
         event = json.loads(data)
@@ -30,6 +28,7 @@ class AnthropicFold(Fold):
                 self._blocks = dict(enumerate(event["message"].get("content") or ()))
             case "message_delta":
                 self._message |= event["delta"]
+                self._usage |= {key: count for key, count in (event.get("usage") or {}).items() if count}
                 self.whole = bool(self._message.get("stop_reason"))
             case "message_stop":
                 self.whole = self.ended = True
@@ -38,20 +37,12 @@ class AnthropicFold(Fold):
         return ""
 
     def _feed_delta(self, index: int, delta: Json) -> None:
-        if field := _PIECEWISE.get(delta["type"]):
-            self._pieces.setdefault((index, field), []).append(delta[field])
-        elif delta["type"] == "citations_delta":
-            block = self._blocks[index]
-            block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
-        else:
-            self._blocks[index] |= without(delta, "type")
+        more = {"citations": [delta["citation"]]} if delta["type"] == "citations_delta" else without(delta, "type")
+        merge(self._blocks[index], more)
 
     def body(self) -> Json:
-        blocks = {index: dict(block) for index, block in self._blocks.items()}
-        for (index, field), pieces in self._pieces.items():
-            if field == "partial_json":
-                with suppress(ValueError):  # half a call keeps the empty input that it began with
-                    blocks[index]["input"] = json.loads("".join(pieces))
-            else:
-                blocks[index][field] = (blocks[index].get(field) or "") + "".join(pieces)
-        return self._message | {"content": list(blocks.values()), "usage": self._usage}
+        blocks = joined(list(self._blocks.values()))
+        for block in blocks:
+            with suppress(ValueError):  # half a call keeps the empty input that it began with
+                block["input"] = json.loads(block.pop("partial_json", ""))
+        return self._message | {"content": blocks, "usage": self._usage}

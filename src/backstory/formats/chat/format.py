@@ -7,10 +7,16 @@ from typing import Any
 from backstory import tokens
 from backstory.formats.base import Format, Reply, json_text, portable_text, text_field, unknown_role, without
 from backstory.formats.chat.stream import ChatFold
-from backstory.formats.reading import Call, Content, Reading, Result
+from backstory.formats.reading import Call, Content, Reading, Result, Role
 from backstory.records import Json
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_READ_AS: dict[str, Role] = {"developer": "system", "function": "tool"}
+_STANDARD = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "function_call"})
+_OF_A_CALL = frozenset({"id", "type", "function", "custom"})
+_SIGNED = frozenset({"reasoning_content", "reasoning_details", "extra_content"})
+_NEVER_TAKEN_BACK = ("annotations", "channel", "executed_tools")
+_OF_SERVER_TOOLS = ("annotations", "executed_tools", "server_tool_use", "server_tool_use_details", "num_search_queries")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -61,13 +67,37 @@ class ChatCompletions(Format):
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         return [_replayed(m) if m["role"] == "assistant" or not m.get("content") else m for m in messages]
 
+    def role(self, message: Json) -> Role:
+        role: Role = message["role"]
+        return _READ_AS.get(role, role)
+
+    def with_standard_fields(self, message: Json, *, signed: bool = False) -> Json:
+        kept = {key: value for key, value in message.items() if key in _STANDARD or (signed and key in _SIGNED)}
+        if calls := kept.get("tool_calls"):
+            kept["tool_calls"] = [
+                {k: v for k, v in call.items() if k in _OF_A_CALL or (signed and k in _SIGNED)} for call in calls
+            ]
+        if message["role"] == "assistant" and not signed and isinstance(kept.get("content"), list):
+            kept["content"] = _content(kept["content"]).text
+        return kept | {"content": message["refusal"]} if message.get("refusal") and not kept.get("content") else kept
+
+    def unnamed(self, message: Json) -> Json:
+        name = message.get("name")
+        return super().attributed(without(message, "name"), name) if name else message
+
+    def asking_for_usage(self, body: Json) -> Json:
+        is_silent = self.is_streamed(body) and body.get("stream_options") is None
+        return body | {"stream_options": {"include_usage": True}} if is_silent else body
+
     def reply(self, body: Json) -> Reply | None:
         choice = min(body.get("choices") or (), key=lambda choice: choice.get("index") or 0, default=None)
         if not choice or not choice.get("message"):
             return None
+        message, usage = choice["message"], body.get("usage") or {}
+        ran_tools = any(map(message.get, _OF_SERVER_TOOLS)) or any(map(usage.get, _OF_SERVER_TOOLS))
         return Reply(
-            [{"role": "assistant"} | choice["message"]],
-            (body.get("usage") or {}).get("prompt_tokens"),
+            [{"role": "assistant"} | message],
+            None if ran_tools else usage.get("prompt_tokens"),
             capped=choice.get("finish_reason") in ("length", "content_filter"),
         )
 
@@ -95,6 +125,8 @@ def _content(content: Any) -> Content:
             case "image_url":
                 image = part["image_url"]
                 images.append(image if isinstance(image, str) else image["url"])
+            case "thinking":
+                pass
             case _:
                 files += 1
     return Content("\n".join(texts), tuple(images), files)
@@ -107,7 +139,7 @@ def _call(call: Json) -> Call:
 
 
 def _replayed(message: Json) -> Json:
-    replayed = without(message, "annotations", *(f for f in ("tool_calls", "function_call") if not message.get(f)))
+    replayed = without(message, *_NEVER_TAKEN_BACK, *(f for f in ("tool_calls", "function_call") if not message.get(f)))
     if audio := message.get("audio"):
         replayed["audio"] = {"id": audio.get("id")}
     elif not message.get("content") and not ("tool_calls" in replayed or "function_call" in replayed):

@@ -90,7 +90,7 @@ class Responses(Format):
         usage = body.get("usage") or {}
         return Reply(
             body["output"],
-            usage.get("input_tokens"),
+            None if any(map(_is_of_a_server_tool, body["output"])) else usage.get("input_tokens"),
             tuple(filter(None, [body.get("id"), _conversation_id(body)])),
             capped=body.get("status") == "incomplete",
             reply_tokens=usage.get("output_tokens") or 0,
@@ -156,6 +156,10 @@ def _output(item: Json) -> Content:
     if item["type"] in ("function_call_output", "custom_tool_call_output"):
         return _content(output)
     return Content(json_text(output))
+
+
+def _is_of_a_server_tool(item: Json) -> bool:
+    return item.get("type", "message") not in ("message", "reasoning") and not item.get("call_id")
 
 
 def _is_search_result(item: Json) -> bool:

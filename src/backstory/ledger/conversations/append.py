@@ -26,6 +26,7 @@ from backstory.ledger.rows import (
     Exchange,
     Habits,
     Head,
+    Lessons,
     Line,
     Quote,
     Record,
@@ -54,6 +55,8 @@ class Addition:
     exchange: Exchange | None = None  # its parent is filled in here
     trim: int = 0
     usage: Usage | None = None
+    lessons: Lessons | None = None
+    width: Literal["usual", "narrowed", "widened"] = "usual"  # under a learned limit, or since it lifted
     quoted: Sequence[Quote] = ()  # all that rode on the prompt
     amendments: Amendments = Amendments()  # noqa: RUF009
     links: Links | None = None
@@ -120,6 +123,11 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
         writes.moved(moved)
     if unedited:
         head = addition.amendments.write(log, head, writes, moved)
+        if addition.width == "widened":
+            head = replace(digests.widened(log, head), revision=head.revision + 1)
+            writes.drop_digests_after(head.digest)
+    if addition.width == "narrowed" and head.wide_cut is None:
+        head = replace(head, wide_cut=(head.digest, head.trim))
     if addition.trail[1] and addition.trail[0] == head.tip:
         head = replace(head, trail=addition.trail[1])
     exchange = addition.exchange and replace(addition.exchange, parent=head.tip)
@@ -129,6 +137,7 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
         exchange=exchange,
         trim=max(head.trim, addition.trim) if unedited else head.trim,
         usage=addition.usage or head.usage,
+        lessons=addition.lessons or head.lessons,
         habits=addition.habits or head.habits,
     )
     head = digests.honour_provider(log, head, lines, writes)

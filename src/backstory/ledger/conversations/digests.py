@@ -40,6 +40,12 @@ def widest(log: Log, through: int) -> int:
     return int(keys.parts(row[0])[-1]) if row else 0
 
 
+def widened(log: Log, head: Head) -> Head:
+    """Return the head without the cuts that were made under a learned limit."""
+    digest, trim = head.wide_cut or (head.digest, head.trim)
+    return replace(head, digest=widest(log, min(digest, head.digest)), trim=min(trim, head.trim), wide_cut=None)
+
+
 def newest_live(log: Log, after: int, through: int, limit: int | None) -> list[Record]:
     """Return up to `limit` of the newest live records in the range, oldest first."""
     records = log.records(after, through, reverse=True, first=min(limit or FIRST_PAGE, FIRST_PAGE))
@@ -93,12 +99,15 @@ def compact(log: Log, history: History, summary: str, model: str) -> Digest:
         raise InvalidInput("This history skips entries after its watermark, and its digest would hide them.")
     earlier = history.digest.replaced_messages if history.digest else 0
     digest = Digest(through, summary, earlier + len(stored), model)
-    add(log, digest, view.head.revision)
+    add(log, digest, view.head.revision, for_good=True)
     return digest
 
 
-def add(log: Log, digest: Digest, revision: int) -> None:
-    """Store the digest, or raise `Conflict` if the conversation was edited or erased since `revision`."""
+def add(log: Log, digest: Digest, revision: int, *, for_good: bool = False) -> None:
+    """Store the digest, or raise `Conflict` if the conversation was edited or erased since `revision`.
+
+    One that is `for_good` is not undone when a learned limit lifts.
+    """
     writes = Writes(log.key)
     writes.digest(digest)
 
@@ -106,7 +115,8 @@ def add(log: Log, digest: Digest, revision: int) -> None:
         view = log.view()
         if view.head.revision != revision:
             raise Conflict("The conversation was edited or erased while it was being summarised.")
-        return log.commit(view, replace(view.head, digest=max(view.head.digest, digest.covers_through)), writes)
+        head = replace(view.head, digest=max(view.head.digest, digest.covers_through))
+        return log.commit(view, replace(head, wide_cut=None) if for_good else head, writes)
 
     until_won(attempt)
 
@@ -116,7 +126,7 @@ def honour_provider(log: Log, head: Head, lines: Sequence[Line], writes: Writes)
     for record, reading in lines:
         if reading.summary is None or not record.parent or record.interrupted:
             continue
-        head = replace(head, trim=record.parent)
+        head = replace(head, trim=record.parent, wide_cut=None)
         if reading.summary:
             replaced = sum(earlier.live for earlier in log.records()) + record.seq - lines[0].record.seq
             writes.digest(Digest(record.parent, reading.summary, replaced, record.format))

@@ -26,13 +26,15 @@ class Repository(NamedTuple):
             return Folder(self._snapshot()).path(name, download)
         with no_fork:
             from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-            from huggingface_hub.errors import HfHubHTTPError, RemoteEntryNotFoundError
+            from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
         with suppress(HfHubHTTPError):  # with no network this raises at once, where a download retries for 23 s
             get_hf_file_metadata(hf_hub_url(self.name, name, revision=self.revision))
         try:
             return hf_hub_download(self.name, name, revision=self.revision)
-        except RemoteEntryNotFoundError:
+        except LocalEntryNotFoundError:  # the hub was not reached, so the file may well be there
+            raise
+        except EntryNotFoundError:
             return None
 
     def _snapshot(self) -> Path:

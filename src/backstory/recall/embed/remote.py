@@ -28,4 +28,5 @@ class OpenAIEmbedder:
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """Return one vector for each text, in order."""
         response = self._client.embeddings.create(input=list(texts), encoding_format="float", **self._options)
-        return [item.embedding for item in sorted(response.data, key=lambda item: item.index)]
+        # Gemini leaves an index of 0 out.
+        return [item.embedding for item in sorted(response.data, key=lambda item: item.index or 0)]

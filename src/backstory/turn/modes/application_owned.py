@@ -6,12 +6,11 @@ Exchanges are stored in threads. A request that resends one finds by its links w
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
 from backstory.errors import Conflict, StoreError
-from backstory.formats import refusals
 from backstory.formats.base import Reply
 from backstory.ledger import ids, standing
 from backstory.ledger.conversations import threads, traces
@@ -29,7 +28,7 @@ from backstory.turn.reconcile.erased import following, withhold_erased
 from backstory.turn.record import NOTHING_RECORDED, Recorded, record_exchange, with_reply
 from backstory.turn.request import Request, Scope
 from backstory.turn.rider import Rider
-from backstory.turn.round_trip import RoundTrip
+from backstory.turn.round_trip import Riding, may_ride
 from backstory.turn.services import Services
 
 
@@ -48,7 +47,7 @@ class _Carried:
         return [each.rider for each in self.ridden.values()]
 
 
-class ApplicationOwned(RoundTrip):
+class ApplicationOwned(Riding):
     def __init__(self, services: Services, request: Request, carried: _Carried, attached: Attached) -> None:
         super().__init__(services, request)
         self._carried, self.attached = carried, attached
@@ -72,6 +71,8 @@ class ApplicationOwned(RoundTrip):
         try:
             with traced("load"):
                 carried = _load(services, request, carried)
+            if not may_ride(services, request):
+                return cls(services, request, replace(carried, ridden={}), attached)
             position = newest_of_user(attached.lines)
             if carried.followed and services.recaller and position is not None:
                 around = _surroundings(services, request, carried, carried.followed)
@@ -79,13 +80,6 @@ class ApplicationOwned(RoundTrip):
         except StoreError as error:
             services.events.degraded("recall", error, request.scope.user)
         return cls(services, request, carried, attached)
-
-    def recover(self, error: str) -> bool:
-        """Signed thinking goes stale when something that was recalled before it is erased."""
-        wire, sent = self.request.wire, self.outgoing
-        if isinstance(wire.refusal(error), refusals.StaleSignature):
-            self.outgoing = wire.with_messages(sent, wire.unsigned(wire.messages(sent)))
-        return self.outgoing != sent
 
     def _record(self, reply: Reply) -> Recorded:
         try:
@@ -101,7 +95,7 @@ class ApplicationOwned(RoundTrip):
             follows = request.incoming.mark_before(carried.length) or _mark_at(log, forked)
             asked = following(follows, asked)
             asked = withhold_erased(asked, follows, partial(traces.left_in_threads, log)) if view.epoch else asked
-        lines = with_reply(request.wire, asked, reply)
+        lines = with_reply(request, asked, reply)
         before = _said(request.incoming, carried.replied, carried.replied + 1)
         said = [*before, *((line.reading, line.record.mark) for line in lines)]
         ends = [*links.of_exchange(said), *map(links.of_reply, reply.continued_by)]

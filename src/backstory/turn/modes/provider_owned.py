@@ -9,12 +9,12 @@ from backstory.turn.recall import Attached, attach, newest_of_user, unfitted
 from backstory.turn.reconcile import Reconciled, reconcile
 from backstory.turn.record import Recorded, record_exchange, with_reply
 from backstory.turn.request import Request
-from backstory.turn.round_trip import RoundTrip
+from backstory.turn.round_trip import Riding, may_ride
 from backstory.turn.services import Services
 from backstory.turn.tail import Tail
 
 
-class ProviderOwned(RoundTrip):
+class ProviderOwned(Riding):
     def __init__(self, services: Services, request: Request, tail: Tail, new: Reconciled, attached: Attached) -> None:
         super().__init__(services, request)
         self._tail, self._new, self.attached = tail, new, attached
@@ -27,7 +27,7 @@ class ProviderOwned(RoundTrip):
             loaded = services.load(scope, scope.context_tokens)
             new = reconcile(request, tail := loaded.tail)
         attached = Attached(new.lines)
-        if (position := newest_of_user(new.lines)) is not None:
+        if (position := newest_of_user(new.lines)) is not None and may_ride(services, request):
             around = unfitted(
                 services,
                 scope,
@@ -43,6 +43,6 @@ class ProviderOwned(RoundTrip):
         return cls(services, request, tail, new, attached)
 
     def _record(self, reply: Reply) -> Recorded:
-        addition = self._new.addition(with_reply(self.request.wire, self.attached.lines, reply), reply)
+        addition = self._new.addition(with_reply(self.request, self.attached.lines, reply), reply)
         addition = replace(addition, quoted=self.attached.rider.quotes)
         return record_exchange(self._services, self.request.scope, self._tail.log, addition, self._tail.view)

@@ -1,9 +1,8 @@
 """One budget for the whole prompt, and what a provider's reports teach about it."""
 
+import math
 from dataclasses import dataclass
 
-from backstory.compaction.windows import Window
-from backstory.formats.refusals import Overflow
 from backstory.ledger.rows import Usage
 from backstory.recall.values import Allowance
 
@@ -11,7 +10,7 @@ _COMPACT_AT = 0.8
 _MARGIN = 0.93  # for the estimate's error
 _MOST_DEFAULT_REPLY = 4096
 _SMOOTHING = 300  # keeps a chat template's fixed tokens from skewing the scale of a short prompt
-_LEAST_WINDOW = 256
+LEAST_WINDOW = 256
 _LEAST_BLOCK = 120
 _SURE = 0.5  # a hit with this score is recalled however much has been already
 
@@ -23,6 +22,7 @@ class Budget:
     fixed: int  # instructions and tool schemas
     scale: float
     lent: int = 0  # to a summary that is running on the same server
+    most: float = math.inf  # for the whole prompt, from a provider that refused more and named no limit
 
     @property
     def reply(self) -> int:
@@ -33,7 +33,12 @@ class Budget:
     @property
     def room(self) -> int:
         """What the summary, the history and recall share."""
-        return int((self.limit - self.reply) * _MARGIN / self.scale) - self.fixed
+        return int(min((self.limit - self.reply) * _MARGIN / self.scale, self.most)) - self.fixed
+
+    @property
+    def limit_shown(self) -> int:
+        """The window that the model seems to have."""
+        return max(int(min(self.limit, self.most * self.scale)), min(self.limit, LEAST_WINDOW))
 
     @property
     def room_now(self) -> int:
@@ -87,32 +92,8 @@ def scale_of(usage: Usage | None, model: str) -> float:
     """Return how many of the model's tokens one estimated token has come to in this conversation."""
     if usage is None or usage.model != model:
         return 1.0
-    return min(max((usage.reported + _SMOOTHING) / (usage.estimated + _SMOOTHING), 0.7), 4.0)
+    return min(max(ratio_of(usage), 0.7), usage.most_scale)
 
 
-def observe(window: Window, earlier: Usage | None, usage: Usage, at_least: int, opaque: bool) -> Usage | None:
-    """Learn from a report of a prompt's size. Return it if the scale may be taken from it."""
-    window.largest = max(window.largest, usage.reported)
-    short = usage.reported < at_least
-    stalled = (
-        earlier is not None
-        and earlier.model == usage.model
-        and not opaque
-        and usage.reported <= earlier.reported
-        and usage.estimated > earlier.estimated
-    )
-    far_short = short or (stalled and earlier is not None and usage.estimated > earlier.estimated * 1.15)
-    # A server that cuts silently still fills most of its window, so a much smaller figure is something else.
-    if far_short and usage.reported >= max(_LEAST_WINDOW, window.largest // 2):
-        window.learn(window.largest)
-    return None if short or stalled else usage
-
-
-def learn_from_overflow(window: Window, overflow: Overflow, estimated: int, budget: Budget) -> float:
-    """Learn the model's limit from a refusal of a prompt of `estimated` tokens, and return the scale to use."""
-    scale = max(budget.scale, overflow.sent / estimated) if overflow.sent else budget.scale
-    if overflow.limit is None:
-        window.learn(max(int(estimated * scale * 0.9), window.largest, _LEAST_WINDOW))
-        return scale
-    window.learn(overflow.limit)
-    return scale if overflow.sent else max(scale, (overflow.limit - budget.reply) * 1.1 / estimated)
+def ratio_of(usage: Usage) -> float:
+    return (usage.reported + _SMOOTHING) / (usage.estimated + _SMOOTHING)

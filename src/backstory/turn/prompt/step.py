@@ -23,6 +23,7 @@ class Style(NamedTuple):
     result_tokens: int
     stateless: bool
     framework: str
+    takes_fields_of: str | None = ""  # the provider whose own fields go back with its replies; "" is any
 
 
 class Rendered(NamedTuple):
@@ -93,7 +94,12 @@ class Step:
         native = (
             record.format == style.wire.name and record.message.get("framework", style.framework) == style.framework
         )
-        return Said(record.message if native else None, reading)
+        if not native:
+            return Said(None, reading)
+        is_foreign = style.takes_fields_of is None or (
+            style.takes_fields_of and record.by not in ("", style.takes_fields_of)
+        )
+        return Said(style.wire.with_standard_fields(record.message) if is_foreign else record.message, reading)
 
 
 def extended(log_key: str, steps: list[Step], lines: Sequence[Line], riders: Mapping[int, Rider]) -> list[Step]:
