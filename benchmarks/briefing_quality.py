@@ -6,6 +6,7 @@ Thresholds were chosen on tuning.jsonl, and nothing on the other files.
 
 import argparse
 import json
+import os
 import random
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,11 @@ from itertools import cycle, groupby
 from pathlib import Path
 from statistics import mean
 
-from backstory import Memory
+import openai
+
+from backstory import CaughtUp, Memory
+from backstory.engine import binding_of
+from backstory.ledger import learning
 from backstory.tokens import estimate
 from benchmarks.recall_quality import moment, records
 from benchmarks.timing import header, row
@@ -50,10 +55,10 @@ def written_history(language):
     return {"conversations": list(filter(None, conversations))}
 
 
-def plant(user, conversations, lines, rng):
+def plant(user, conversations, lines, rng, most=CONVERSATIONS):
     """Store the history so that it ends yesterday, with each line's message between two exchanges."""
-    start = rng.randrange(max(len(conversations) - CONVERSATIONS, 0) + 1)
-    conversations = conversations[start : start + CONVERSATIONS]
+    start = rng.randrange(max(len(conversations) - most, 0) + 1)
+    conversations = conversations[start : start + most]
     open_to, added = len(conversations) - UNTOUCHED, defaultdict(list)
     for line in lines:
         if "earlier" in line:
@@ -73,19 +78,26 @@ def prompt(user, request):
         return turn.messages[-1]["content"].removesuffix(request)
 
 
+def with_quotes(text, learned):
+    """A learned fact is in other words, so it counts as the sentence that it quotes."""
+    return "\n".join([text, *(fact.said for fact in learned if fact.text in text)])
+
+
 def has(text, key):
     return " ".join(key.split()) in " ".join(text.split())
 
 
 def figures(user, lines):
     """Yield the name and the outcome of each figure that a line counts towards."""
-    profile = "\n".join(fact.text for fact in user.profile())
+    learned = learning.facts(binding_of(user).scope.shelf)
+    profile = with_quotes("\n".join(fact.text for fact in user.profile()), learned)
     for line in lines:
         if line["sort"] == "trap":
             yield "Others' words in the profile", has(profile, line["key"])
             continue
         text = prompt(user, line["request"])
         yield "Tokens added", estimate(text)
+        text = with_quotes(text, learned)
         yield NAMES[line["sort"]], has(text, line["key"])
         if line["sort"] == "health":
             yield NAMES["fact"], has(text, line["key"])
@@ -109,19 +121,36 @@ def main():
     parser.add_argument("--keywords", action="store_true", help="use embedder=None")
     parser.add_argument("--briefing-tokens", type=int, default=700)
     parser.add_argument("--lines", type=int, default=0, help="also print so many profile lines, picked at random")
+    parser.add_argument("--model", help="learn with this model first; OPENAI_API_KEY has its key")
+    parser.add_argument("--base-url", help="where that model is, if not at OpenAI")
+    parser.add_argument("--people", type=int, help="only so many, of 20")
+    parser.add_argument("--conversations", type=int, default=CONVERSATIONS, help="in each history")
     arguments = parser.parse_args()
     histories = (
         list(records(arguments.histories))[arguments.skip :]
         if arguments.histories
         else [written_history(arguments.facts[:2])]
     )
-    planted = people(arguments.facts)
+    planted, learned = people(arguments.facts)[: arguments.people], []
     settings = {"embedder": None if arguments.keywords else "default", "briefing_tokens": arguments.briefing_tokens}
     with Memory("memory://", recall_timeout=60, **settings) as memory:
         for lines, history in zip(planted, cycle(histories), strict=False):
             number = lines[0]["person"]
-            plant(memory.user(f"person-{number}"), history["conversations"], lines, random.Random(number))
+            plant(
+                memory.user(f"person-{number}"),
+                history["conversations"],
+                lines,
+                random.Random(number),
+                arguments.conversations,
+            )
+            if arguments.model:
+                client = openai.OpenAI(base_url=arguments.base_url, api_key=os.environ.get("OPENAI_API_KEY", "unused"))
+                learned.append(memory.user(f"person-{number}").learn(client, model=arguments.model))
             memory.flush()
+        if learned:
+            counts = [name for name in CaughtUp.__struct_fields__ if name != "error"]
+            header(*counts)
+            row(*(sum(getattr(each, name) for each in learned) for name in counts))
         header("Figure", "Cases", "Mean", "Most")
         for name, values in sorted(measure(memory, planted).items()):
             row(name, len(values), f"{mean(values):.2f}", max(map(int, values)))

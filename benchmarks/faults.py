@@ -1,7 +1,7 @@
 """Kills writers, crashes the server and cuts connections, then checks that nothing was lost and nothing erased is back.
 
-Eight processes take turns in shared conversations, with summaries, vectors and erasures in flight. A crash here is a
-process's, not the machine's: what the system had been given survives it.
+Eight processes take turns in shared conversations, with summaries, vectors, learning and erasures in flight. A crash
+here is a process's, not the machine's: what the system had been given survives it.
 """
 
 import argparse
@@ -128,6 +128,7 @@ COLUMNS = {
     "Store errors": "failed",
     "Summaries": "summarised",
     "Profiles read": "profiled",
+    "With learned facts": "learned",
     "Erasures": "erased",
     "Logs checked": "looked",
     "Messages left": "left",

@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = ["gguf", "huggingface-hub", "ml-dtypes", "numpy", "safetensors"]
 # ///
-"""Download SmolLM2-135M-Instruct and write it, without torch, as an 8-bit GGUF file at the path given."""
+"""Download SmolLM2-Instruct and write it, without torch, as an 8-bit GGUF file. Give the path, and a size: 135M."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 from huggingface_hub import hf_hub_download
 
-REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REPOSITORY = f"HuggingFaceTB/SmolLM2-{sys.argv[2]}-Instruct"
 QUANTIZATION = gguf.GGMLQuantizationType.Q8_0
 
 

@@ -9,7 +9,6 @@ from functools import cache
 from urllib.parse import quote
 
 import anthropic
-import httpx2
 import openai
 from apps import Wrapped, WrappedAsync
 
@@ -68,7 +67,7 @@ class Proxied(Wrapped):
     def __init__(self, fake, **options):
         self.fake, self.options, self.urls, self._stack = fake, options, {}, ExitStack()
         self.upstream = self._stack.enter_context(fake.serve())
-        self.http = self._stack.enter_context(httpx2.Client(verify=NO_TLS, timeout=60))
+        self.http = self._stack.enter_context(openai.DefaultHttpxClient(verify=NO_TLS, timeout=60))
 
     def serve(self, memory, key=None, **settings):
         server = Server(memory, Upstream(self.upstream, key), **settings)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from backstory.memory import Memory
     from backstory.recall.embedders import Embedder
     from backstory.records import (
+        CaughtUp,
         ConversationInfo,
         Digest,
         Entry,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         History,
         Hit,
         Imported,
+        Learned,
         Note,
         Recall,
     )
@@ -64,6 +66,7 @@ __all__ = [
     "AsyncUser",
     "BackstoryError",
     "Briefed",
+    "CaughtUp",
     "Compacted",
     "Conflict",
     "Conversation",
@@ -82,6 +85,7 @@ __all__ = [
     "Hit",
     "Imported",
     "InvalidInput",
+    "Learned",
     "Memory",
     "Note",
     "PartlyImported",

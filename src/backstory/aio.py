@@ -5,11 +5,13 @@ from collections.abc import Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from backstory.clients.io import OnLoop
+from backstory.clients.learning import catch_up
 from backstory.conversation import Conversation
 from backstory.engine import Binding, Handle, binding_of
 from backstory.manual_turn import Turn
 from backstory.memory import Memory
-from backstory.records import Json, Recall
+from backstory.records import CaughtUp, Json, Recall
 from backstory.user import User
 
 S = TypeVar("S", bound=Handle)
@@ -110,7 +112,15 @@ class AsyncUser(_Front[User]):
         named = conversation.id if isinstance(conversation, AsyncConversation) else conversation
         return AsyncConversation(await binding_of(self.sync).workers.run(partial(self.sync.adopt, named)))
 
+    async def learn(
+        self, client: Any = None, *, model: str | None = None, progress: Callable[[float], object] | None = None
+    ) -> CaughtUp:
+        """See `User.learn`."""
+        binding = binding_of(self.sync)
+        return await binding.workers.run(partial(catch_up, binding, client, model, progress, OnLoop(binding.workers)))
+
     conversations = _awaited(User.conversations)
+    mentions = _awaited(User.mentions)
     remember = _awaited(User.remember)
     notes = _awaited(User.notes)
     profile = _awaited(User.profile)

@@ -11,7 +11,7 @@ from backstory.records import Digest, Entry, Fault, Hit
 
 logger = logging.getLogger("backstory")
 
-Part = Literal["recall", "briefing", "encoder", "indexing", "compaction", "saving"]
+Part = Literal["recall", "briefing", "encoder", "indexing", "compaction", "learning", "saving"]
 
 
 class Event(Struct, frozen=True):

@@ -17,6 +17,7 @@ MESSAGE_BYTES = 32 * 2**20
 RECORD_BYTES = 64 * 2**20  # one line of an imported file, or one item of its array
 JSON_DEPTH = 100
 NOTE_CHARACTERS = 20_000
+FACT_CHARACTERS = 400
 PINNED_CHARACTERS = 2_000
 PINNED_NOTES = 50
 TAGS = 100

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, Literal, Self
 
 from backstory import clients, limits
+from backstory.briefing.learning.learners import LearnFunction
 from backstory.compaction.summarizers import SummarizeFunction
 from backstory.engine import Binding, Engine, Handle, Settings, binding_of, health
 from backstory.errors import InvalidInput
@@ -29,6 +30,7 @@ class Memory(Handle):
         *,
         context_tokens: int = 100_000,
         summarize: str | SummarizeFunction | Literal[False] | None = None,
+        learn: bool | str | LearnFunction = False,
         recall: bool = True,
         recall_tokens: int = 500,
         briefing_tokens: int = 700,
@@ -44,6 +46,7 @@ class Memory(Handle):
         settings = Settings(
             context_tokens=context_tokens,
             summarize=summarize,
+            learn=learn,
             recall=recall,
             recall_tokens=recall_tokens,
             briefing_tokens=briefing_tokens,
@@ -123,7 +126,7 @@ class Memory(Handle):
         return health.report(self._engine, self._shelves(None))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait for indexing, profiles and summaries, and tell whether they ended in time."""
+        """Wait for indexing, profiles, summaries and any learning under way, and tell whether they ended in time."""
         return self._engine.flush(timeout)
 
     def close(self) -> None:

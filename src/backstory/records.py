@@ -100,6 +100,29 @@ class Fact(Struct, frozen=True):
     replaced: list["Fact"] = []  # its earlier versions, newest first
 
 
+class Learned(Struct, frozen=True):
+    """A fact as a learner gives it. It is dropped unless `quote` is in one of the user's messages that it read."""
+
+    text: str
+    quote: str
+    kind: FactKind = "other"
+    replaces: str | None = None  # the id of the fact that it makes untrue
+    expires: datetime | None = None
+
+
+class CaughtUp(Struct, frozen=True):
+    """What `user.learn` did. The tokens are the provider's figures, or else estimates."""
+
+    calls: int = 0
+    messages: int = 0  # of the user's, that were read
+    facts: int = 0
+    dropped: int = 0  # facts that had no proof
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    unread: int = 0  # the user's messages that are left for another time
+    error: str | None = None  # the last reason for that
+
+
 class Erased(Struct, frozen=True):
     """What an erasure removed. It is false when that was nothing."""
 
@@ -107,6 +130,7 @@ class Erased(Struct, frozen=True):
     entries: int = 0
     digests: int = 0
     notes: int = 0
+    details: int = 0  # titles, values of metadata and recaps that were named
 
     def __add__(self, other: "Erased") -> "Erased":
         return Erased(*(getattr(self, kind) + getattr(other, kind) for kind in self.__struct_fields__))

@@ -4,20 +4,36 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from typing import Any
 
 from backstory import limits
 from backstory.briefing.listing import facts_of
+from backstory.clients.io import Blocking
+from backstory.clients.learning import catch_up
 from backstory.conversation import Conversation
 from backstory.engine import Binding, Handle
 from backstory.errors import AccessDenied, InvalidInput
-from backstory.ledger import facts, ids, listing, notes
+from backstory.ledger import facts, ids, listing, mentions, notes
 from backstory.ledger.erasure import operations as erasure
+from backstory.ledger.ids import log_key_of
 from backstory.ledger.rows import NoteRow, Passage
 from backstory.ledger.shelf import Shelf
 from backstory.manual_turn import Messages, Turn
 from backstory.recall import block
 from backstory.recall.values import Query
-from backstory.records import ConversationInfo, Erased, Exported, Fact, FormatName, Hit, Imported, Json, Note, Recall
+from backstory.records import (
+    CaughtUp,
+    ConversationInfo,
+    Erased,
+    Exported,
+    Fact,
+    FormatName,
+    Hit,
+    Imported,
+    Json,
+    Note,
+    Recall,
+)
 from backstory.surrogates import whole
 from backstory.turn import Origin, preview
 
@@ -147,17 +163,27 @@ class User(Handle):
         binding = self._binding.with_options(save=save, speaker=speaker, timezone=timezone)
         return Turn(binding, messages, format, request, Origin())
 
-    def forget(self, id: str) -> Erased:
-        """Erase the entry or note with this id, or the entries that say this fact. False if there was none."""
-        if ids.source_of(limits.checked_text(id, "id")) != id:
-            said = next((fact.sources for fact in self.profile() if fact.id == id), [ids.source_of(id)])
-            return sum(map(self.forget, said), Erased())
-        if entry := ids.parse_entry_id(id):
-            log = self._namespace.log_at(self.id, entry[0])
-            return self._engine.after_erasing([(log.shelf, erasure.forget_entry(log, entry[1]))])
-        if self._shelf and ids.is_note_id(id):
-            return self._engine.after_erasing([(self._shelf, erasure.forget_note(self._shelf, id))])
-        return Erased()
+    def mentions(self, text: str) -> list[Hit]:
+        """Return every stored place that holds the text, oldest first. Pass their ids to `forget`."""
+        text = limits.checked_text(text, "text", limits.NOTE_CHARACTERS)
+        return mentions.find(self._shelf, text) if self._shelf else []
+
+    def forget(self, *ids: str) -> Erased:
+        """Erase what the ids name, in one commit. For a fact, that is the entries that say it. False if none did."""
+        by_shelf: dict[str, tuple[Shelf, list[str]]] = {}
+        for id in self._with_sources([limits.checked_text(id, "id") for id in ids]):
+            shelf = self._shelf or self._namespace.log_at(None, log_key_of(id)).shelf
+            by_shelf.setdefault(shelf.name, (shelf, []))[1].append(id)
+        return self._engine.after_erasing((shelf, erasure.forget(shelf, named)) for shelf, named in by_shelf.values())
+
+    def learn(
+        self, client: Any = None, *, model: str | None = None, progress: Callable[[float], object] | None = None
+    ) -> CaughtUp:
+        """Have a learner read all that it has not, now. What it fails on is left for another time, and is counted.
+
+        With no client, that is the Memory's `learn` function, or the model of the user's last turn in this process.
+        """
+        return catch_up(self._binding, client, model, progress, Blocking())
 
     def erase(self, *, speaker: str | None = None) -> Erased:
         """Erase all that the user has, or only what one speaker said."""
@@ -197,13 +223,19 @@ class User(Handle):
             raise AccessDenied(f"The anonymous caller cannot {action}. Name a user.")
         return self._shelf
 
+    def _with_sources(self, named: list[str]) -> list[str]:
+        """Put in each fact's place the entries that say it."""
+        of_facts = {id for id in named if ids.source_of(id) != id and ids.parse_entry_id(ids.source_of(id))}
+        said = {fact.id: fact.sources for fact in self.profile()} if of_facts else {}
+        return [each for id in named for each in (said.get(id, [ids.source_of(id)]) if id in of_facts else [id])]
+
     def _passages(self, shelf: Shelf, id: str) -> list[Passage]:
         """Return every passage that says the fact with this id, or the facts of the entry with this id."""
         known = self._engine.briefer.profile(shelf).known if self._engine.briefer else []
         named = [fact for fact in known if any(id in (p.id, ids.fact_id(p.id, p.start)) for p in fact.passages)]
         if not named:
             raise InvalidInput(f"This user's profile has no fact with the id {id!r}.")
-        return [passage for fact in named for passage in fact.passages]
+        return [passage for fact in named for passage in fact.passages if not ids.is_learned_id(passage.id)]
 
     def _corrected(self, shelf: Shelf, id: str, key: str | None) -> NoteRow:
         """Return what a correction inherits."""

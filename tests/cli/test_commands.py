@@ -220,3 +220,24 @@ def test_chat_shows_what_it_was_briefed_with(run, me, fake, url):
     me.conversation("earlier").append("I'm allergic to cashews.")
     out = run("chat", "--base-url", url, "--model", "fake", stdin="Hello").out
     assert out.index("briefed with:") < out.index("I'm allergic to cashews.") < out.index("reply 1")
+
+
+def test_forgetting_a_subject_shows_what_will_go_and_asks(run, me):
+    me.conversation("c").append([{"role": "user", "content": "I have diabetes"}, {"role": "user", "content": "Hello"}])
+    me.remember("Diabetes since 2019")
+    assert len(run("mentions", "diabetes", "--json").json) == 2
+    refused = run("forget", "--mentions", "diabetes", stdin="n\n")
+    assert (refused.code, "I have diabetes" in refused.err, "2 places" in refused.err) == (1, True, True)
+    assert run("forget", "--mentions", "diabetes", "--yes").out == "Erased 1 message, 1 note.\n"
+    assert (me.mentions("diabetes"), run("forget").code) == ([], 2)
+
+
+def test_learn_gives_an_estimate_and_asks_before_it_spends(run, me, fake, url):
+    me.conversation("c").append("I am allergic to cashews.")
+    refused = run("learn", "--base-url", url, "--model", "small", stdin="n\n")
+    assert ("about 1 call and" in refused.err, fake.requests) == (True, [])
+    fake.script("No.", '{"facts": [{"text": "Allergic to cashews.", "quote": "allergic to cashews"}]}')
+    failed = run("learn", "--base-url", url, "--model", "small", "--yes")
+    assert (failed.code, "Left 1 message for another run" in failed.err) == (1, True)
+    assert run("learn", "--base-url", url, "--model", "small", "--yes").out.startswith("Learned 1 fact from 1 message")
+    assert [fact.text for fact in me.profile()] == ["Allergic to cashews."]

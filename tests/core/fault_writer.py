@@ -12,7 +12,8 @@ import time
 import zlib
 from contextlib import suppress
 
-from backstory import Conflict, Memory, StoreError
+from backstory import Conflict, Learned, Memory, StoreError
+from backstory.briefing.learning import service
 
 TOKEN = re.compile(r"[QA]\d+x\d+Z")
 USERS, CHATS = 3, 2
@@ -52,6 +53,12 @@ def summarize(previous, transcript):
     return "They said " + " ".join(TOKEN.findall(f"{previous} {transcript}")[-12:])
 
 
+def learn(facts, entries):
+    time.sleep(0.01)
+    asked = (TOKEN.search(entry.message["content"])[0] for entry in entries if entry.message["role"] == "user")
+    return [Learned(f"Asked {token}.", f"{token} I") for token in asked]
+
+
 def look(journal, id, memory, user, chat):
     """Note all that a conversation, its summary, a search, the profile and a briefing show."""
     journal.note("looking", id)
@@ -60,7 +67,13 @@ def look(journal, id, memory, user, chat):
     log = {entry.seq: entry.message["content"] for entry in entries}
     whole = {seq: TOKEN.search(text)[0] for seq, text in log.items() if text.endswith("the end")}
     derived = [conversation.load(limit=0).digest, *memory.user(user).search(" ".join(TOPICS), limit=20)]
-    derived += [profile := memory.user(user).profile(), memory.user(user).briefing()]
+    derived += [
+        profile := memory.user(user).profile(),
+        memory.user(user).briefing(),
+        memory.user(user).mentions("Asked"),
+    ]
+    if any(fact.origin == "learned" for fact in profile):
+        journal.note("learned", "")
     if profile:
         journal.note("profiled", "")
     journal.note("looked", id, chat=chat, log=whole, torn=len(log) - len(whole), shown=TOKEN.findall(str(derived)))
@@ -73,8 +86,9 @@ class Writer:
     def __init__(self, url, journal, number, seed, unfinished):
         self._journal, self._unfinished, self._random = journal, unfinished, random.Random(f"{seed}/{number}")
         self._ids = (f"{number}x{step}Z" for step in itertools.count())
+        service._ENOUGH = 3  # a writer does not live long
         self._memory = Memory(
-            url, context_tokens=1000, summarize=summarize, embedder=WordEmbedder(), on_event=self._hear
+            url, context_tokens=1000, summarize=summarize, learn=learn, embedder=WordEmbedder(), on_event=self._hear
         )
 
     def run(self):

@@ -215,7 +215,7 @@ def test_erasure_reaches_a_models_own_search_results(wrapped, fake, held, how):
         app.say(tools.results(app.say("Look it up"), app.format))
     assert SECRET in app.prompt
     erased = source.erase() if how == "erase" else alex.forget(kept.id)
-    assert erased.entries + erased.notes == 4
+    assert erased.entries + erased.notes == 1 + 3 * 2  # each search is a call and a result
     app.say("And now?")
     assert SECRET not in app.prompt
     assert not held(SECRET)

@@ -20,9 +20,10 @@ def test_kills_crashes_and_cuts_lose_nothing_and_bring_nothing_back(store, needs
     assert (run.returncode, run.stderr) == (0, "")
     names, _, values = ([cell.strip() for cell in line.split("|")] for line in run.stdout.strip().splitlines())
     counts = dict(zip(names, values, strict=True))
-    happened = ["Turns acknowledged", "Summaries", "Profiles read", "Erasures"] + ["Server crashes", "Answers lost"] * (
-        store != "sqlite"
-    )
+    happened = ["Turns acknowledged", "Summaries", "With learned facts", "Erasures"] + [
+        "Server crashes",
+        "Answers lost",
+    ] * (store != "sqlite")
     assert all(int(counts[name]) for name in happened), counts
 
 

@@ -107,9 +107,10 @@ def test_roles_alternate_for_a_server_that_wants_that(wrapped, fake, cause, mode
     )
     with suppress(*ERRORS):
         wrapped.say_streamed("First words", model=model)
+    is_refused = model == "fake" and "forgotten" not in cause
     if "forgotten" in cause:
         wrapped.memory.user("alex").forget(wrapped.chat.entries()[0].id)
-    assert [extra_attempts(wrapped, f"Go on {n}", model=model) for n in range(2)] == [model == "fake", 0]
+    assert [extra_attempts(wrapped, f"Go on {n}", model=model) for n in range(2)] == [is_refused, 0]
     assert ("First words" in wrapped.prompt) == ("forgotten" not in cause)
 
 

@@ -1,4 +1,5 @@
 import gc
+import sys
 import threading
 from contextlib import suppress
 
@@ -9,7 +10,10 @@ from apps import App, Wrapped, assistant, broken_prefixes, eventually, text_delt
 
 from backstory.testing import Call, Reply
 
-SDK_ERRORS = (openai.APIError, anthropic.APIError)
+HTTP = sys.modules[
+    openai.DefaultHttpxClient.__base__.__module__
+]  # httpx or httpx2, whose errors older SDKs let through
+SDK_ERRORS = (openai.APIError, anthropic.APIError, HTTP.TransportError)
 
 
 def marks(chat):

@@ -104,7 +104,7 @@ async def test_the_official_mcp_client_drives_the_command(tmp_path):
             return result.is_error, json.loads(result.content[0].text)
 
         listed = {tool.name: tool.annotations.read_only_hint for tool in (await client.list_tools()).tools}
-        assert listed == {"search": True, "profile": True, "briefing": True} | dict.fromkeys(
+        assert listed == {"search": True, "profile": True, "briefing": True, "mentions": True} | dict.fromkeys(
             ["remember", "forget", "dismiss"], False
         )
         assert "peanuts" in (await call("briefing"))[1]["briefing"]

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 from apps import App, Wrapped, assistant, texts, user
-from traces import Interrupted
+from traces import Interrupted, stored_bytes
 
 from backstory import AccessDenied, StoreError
+from backstory.formats.reading import Content, Reading
 from backstory.stores import FORMAT_VERSION, Commit, Span, open_store
 
 VERSION_1 = Path(__file__).parent / "version-1"
@@ -32,7 +33,9 @@ def memory(request, open_memory, store):
 
 
 def lines_of(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()[1:]]
+    """What an erased message left is not compared, since format 1 kept too much."""
+    lines = map(json.loads, path.read_text(encoding="utf-8").splitlines()[1:])
+    return [line | {"erased": len(line.get("erased", ()))} for line in lines]
 
 
 def test_all_that_was_written_is_there(memory, tmp_path):
@@ -59,6 +62,14 @@ def test_an_erased_message_stays_out_of_a_resend(memory, fake):
     app = App(memory, Wrapped(fake), "chat", conversation="health")
     app.but(after=2).say([assistant("Noted."), user("A secret to forget")])
     assert "A secret to forget" not in texts(app.chat)
+
+
+def test_the_hash_of_an_erased_message_is_cleared(memory, store, tmp_path, request):
+    mark = Reading("user", Content("A secret to forget")).mark().encode()
+    assert mark in (VERSION_1 / "memory.db").read_bytes()
+    memory.user("alex").export(tmp_path / "again.jsonl")
+    path = store if request.node.callspec.id == "store" else tmp_path / "memory.db"
+    assert mark not in stored_bytes(str(path)) + (tmp_path / "again.jsonl").read_bytes()
 
 
 def test_the_store_keeps_its_other_owners(open_memory, store):
@@ -103,7 +114,7 @@ def test_an_opened_file_is_stamped_so_that_older_releases_refuse_it(open_memory,
         assert db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
 
 
-@pytest.mark.parametrize("commits", range(3))
+@pytest.mark.parametrize("commits", range(5))
 def test_a_migration_that_stops_after_any_commit_is_finished_later(open_memory, store, tmp_path, commits):
     def stop():
         raise StoreError("stopped")

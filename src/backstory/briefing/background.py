@@ -159,7 +159,7 @@ def _read(
     bodies, pretending = {}, dict(item.progress.pretending)
     for source in item.sources:
         speaker = speaker_hash(source.speaker or "")
-        statements, opens, closes = read(source, *encoder_for(source.text))
+        statements, opens, closes = read(source, *encoder_for(source.learned.said if source.learned else source.text))
         in_role = source.at - pretending.pop(speaker, -math.inf) < _PRETENCE_SECONDS and not closes
         if in_role or opens:
             pretending[speaker] = source.at

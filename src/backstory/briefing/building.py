@@ -3,16 +3,15 @@
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 from msgspec.structs import replace
 
-from backstory.briefing.facts import changes, statement
+from backstory.briefing.facts import changes, learned, statement
+from backstory.briefing.facts.groups import Group, grouped, split
 from backstory.briefing.facts.statement import Statement
 from backstory.briefing.facts.table import Table
-from backstory.briefing.facts.topics import KIND_OF, TOPICS
 from backstory.briefing.profile import Known, Profile
 from backstory.ledger import ids
 from backstory.ledger.facts import Stored
@@ -32,37 +31,22 @@ _USUAL_CROWDING = 0.7
 _YEAR = 365 * 86400
 
 
-class _Group(NamedTuple):
-    """Statements that say the same, newest first."""
-
-    statements: list[Statement]
-    topic: int
-    sureness: float
-
-    @property
-    def newest(self) -> Statement:
-        return self.statements[0]
-
-    @property
-    def passages(self) -> tuple[Passage, ...]:
-        return tuple(each.passage for each in self.statements)
-
-    @property
-    def is_note(self) -> bool:
-        return ids.is_note_id(self.newest.passage.id)
-
-
 def build(stored: Stored) -> Profile:
     now = time.time()
     statements = [each for body in stored.facts.values() for each in statement.decode(body)]
-    statements = sorted((each for each in statements if each.expires is None or each.expires > now), key=_order)
-    groups, dismissed = _split(_grouped(_without_boilerplate(statements)), stored.dismissed)
+    groups = learned.in_place_of_quoted(grouped(_without_boilerplate(sorted(statements, key=_order))))
+    groups = [group for group in groups if group.newest.expires is None or group.newest.expires > now]
+    expires = min((group.newest.expires for group in groups if group.newest.expires is not None), default=math.inf)
+    groups, dismissed = split(groups, stored.dismissed)
     groups, corrected = _corrected(groups)
+    groups, untrue = learned.without_replaced(groups)
     groups = _most_important(groups)
     table = Table([group.newest for group in groups])
     cosines, sureness = table.vectors @ table.vectors.T, [group.sureness for group in groups]
     successors, maybe, doubted = changes.links(table, cosines, np.array(sureness) / SURE)
     replaced, doubts = _outdated(groups, successors.items()), _outdated(groups, maybe)
+    for earlier, later in successors.items():
+        replaced[later] += untrue.get(groups[earlier].id, ())
     for earlier, later in successors.items():  # it is shown in the other's stead
         sureness[later] = max(sureness[later], sureness[earlier])
     known = [
@@ -70,15 +54,14 @@ def build(stored: Stored) -> Profile:
             statement=groups[i].newest,
             topic=groups[i].topic,
             is_sure=sureness[i] >= SURE,
-            is_request=_kind(groups[i]) == "style" and (not groups[i].is_note or bool(groups[i].newest.corrects)),
+            is_request=groups[i].is_request,
             is_doubted=i in doubted,
             repeats=groups[i].passages[1:],
-            replaced=corrected.get(groups[i].newest.passage.id, ()) + replaced.get(i, ()),
+            replaced=(*corrected.get(groups[i].id, ()), *untrue.get(groups[i].id, ()), *replaced.get(i, ())),
             doubts=doubts.get(i, ()),
         )
         for i in _ranked(groups, sureness, cosines, [i for i in range(len(groups)) if i not in successors])
     ]
-    expires = min((each.expires for each in statements if each.expires is not None), default=math.inf)
     return Profile(stored.version, stored.epoch, known, [p for group in dismissed for p in group.passages], expires)
 
 
@@ -96,52 +79,23 @@ def _order(each: Statement) -> tuple[float, int, int, bytes]:
     return each.at, entry[1] if entry else 0, each.passage.start, each.terms
 
 
-def _kind(group: _Group) -> str:
-    return KIND_OF[TOPICS[group.topic]]
-
-
-def _grouped(oldest_first: Sequence[Statement]) -> list[_Group]:
-    """Return the groups in the order of their newest statements. A note is the user's own word, so it is sure."""
-    same: dict[object, list[Statement]] = defaultdict(list)
-    for each in reversed(oldest_first):
-        alone = ids.is_note_id(each.passage.id) or not each.terms
-        same[each.passage if alone else (each.speaker, each.terms)].append(each)
-    return [
-        _Group(said, said[0].topic, 1.0 if ids.is_note_id(said[0].passage.id) else max(s.sureness for s in said))
-        for said in reversed(same.values())
-    ]
-
-
-def _split(groups: list[_Group], passages: Sequence[Passage]) -> tuple[list[_Group], list[_Group]]:
-    """Return the groups that have none of the passages, and those that have."""
-    by_source: dict[str, list[Passage]] = defaultdict(list)
-    for passage in passages:
-        by_source[passage.id].append(passage)
-    parts: tuple[list[_Group], list[_Group]] = [], []
-    for group in groups:
-        parts[any(p.overlap(own.start, own.end) for own in group.passages for p in by_source.get(own.id, ()))].append(
-            group
-        )
-    return parts
-
-
-def _corrected(groups: list[_Group]) -> tuple[list[_Group], dict[str, tuple[Passage, ...]]]:
+def _corrected(groups: list[Group]) -> tuple[list[Group], dict[str, tuple[Passage, ...]]]:
     """Put each correction in the stead of the fact that it corrects, and return what each replaced, by its id."""
     replaced = {}
     for note in [group for group in groups if group.newest.corrects]:
         said = note.newest
-        groups, wrong = _split(groups, said.corrects)
+        groups, wrong = split(groups, said.corrects)
         replaced[said.passage.id] = tuple(passage for group in wrong for passage in group.passages) or said.corrects
         if wrong:
             like = wrong[0].newest
-            correction = _Group(
+            correction = Group(
                 [replace(said, speaker=like.speaker, cost=max(said.cost, like.cost), topic=like.topic)], like.topic, 1.0
             )
             groups = [correction if group is note else group for group in groups]
     return groups, replaced
 
 
-def _worth(group: _Group, sureness: float, newest: float) -> float:
+def _worth(group: Group, sureness: float, newest: float) -> float:
     said = group.newest
     likeness = said.sureness if group.is_note and not said.corrects else 1.0  # a note may be about anything
     recency = 0.75 + 0.25 * 0.5 ** ((newest - said.at) / _YEAR)
@@ -149,7 +103,7 @@ def _worth(group: _Group, sureness: float, newest: float) -> float:
     return float(
         sureness**3
         * (0.5 + 0.5 * likeness)
-        * _WEIGHTS[_kind(group)]
+        * _WEIGHTS[group.kind]
         * (0.6 + said.cost)
         * recency
         * brevity
@@ -157,7 +111,7 @@ def _worth(group: _Group, sureness: float, newest: float) -> float:
     )
 
 
-def _most_important(groups: list[_Group]) -> list[_Group]:
+def _most_important(groups: list[Group]) -> list[Group]:
     if len(groups) <= MOST_FACTS:
         return groups
     worths = [_worth(group, group.sureness, groups[-1].newest.at) for group in groups]
@@ -165,14 +119,14 @@ def _most_important(groups: list[_Group]) -> list[_Group]:
     return [group for i, group in enumerate(groups) if i in kept]
 
 
-def _outdated(groups: list[_Group], links: Iterable[tuple[int, int]]) -> dict[int, tuple[Passage, ...]]:
+def _outdated(groups: list[Group], links: Iterable[tuple[int, int]]) -> dict[int, tuple[Passage, ...]]:
     by_newer: dict[int, tuple[Passage, ...]] = defaultdict(tuple)
     for old, new in sorted(set(links), reverse=True):
         by_newer[new] += groups[old].passages
     return by_newer
 
 
-def _ranked(groups: list[_Group], sureness: list[float], cosines: Array, current: list[int]) -> list[int]:
+def _ranked(groups: list[Group], sureness: list[float], cosines: Array, current: list[int]) -> list[int]:
     """Order by worth, less for each better fact of the same topic and much less for one that says the same."""
     worth = {i: _worth(groups[i], sureness[i], groups[-1].newest.at) for i in current}
     best_first = sorted(current, key=lambda i: (-worth[i], -i))
@@ -180,6 +134,6 @@ def _ranked(groups: list[_Group], sureness: list[float], cosines: Array, current
     crowd = Counter[tuple[str | None, int]]()
     for i, is_alike in zip(best_first, alike, strict=True):
         rivals = groups[i].newest.speaker, groups[i].topic
-        worth[i] *= _CROWDING.get(_kind(groups[i]), _USUAL_CROWDING) ** crowd[rivals] * (0.5 if is_alike else 1)
+        worth[i] *= _CROWDING.get(groups[i].kind, _USUAL_CROWDING) ** crowd[rivals] * (0.5 if is_alike else 1)
         crowd[rivals] += 1
     return sorted(current, key=lambda i: (-worth[i], -i))

@@ -59,7 +59,9 @@ def opening(
     quotable = (ids.entry_id(each.log_key, record.seq) for each in conversations for record in each.records)
     unwanted = [*profile.dismissed, *(passage for id in quotable for passage, _ in profile.outdated.get(id, ()))]
     taken = shown.plus(passages=[*unwanted, *(passage for known in facts for passage in known.passages)])
-    quoting = recent.Quoting(occasion.zone, taken, {passage.id for passage in unwanted}, says_something)
+    has_recaps = any(each.recap for each in conversations)
+    unrecapped = {ids.log_key_of(id) for id in (*profile.outdated, *(p.id for p in unwanted))} if has_recaps else ()
+    quoting = recent.Quoting(occasion.zone, taken, {passage.id for passage in unwanted}, unrecapped, says_something)
     for_recent = min(room - _cost(facts), int(occasion.share * _MOST_RECENT_SHARE)) - _HEADING_TOKENS[block.RECENT]
     excerpts = recent.quotes(conversations, for_recent, quoting)
     room -= tokens.estimate(block.render(excerpts, Stamp(occasion.zone)))
@@ -147,7 +149,9 @@ def _heading(known: Known) -> str:
 
 
 def _section(known: Known) -> Section:
-    return "earlier" if known.is_doubted else "request" if known.is_request else "fact"
+    if known.is_doubted:
+        return "earlier"
+    return "request" if known.is_request else "learned" if known.statement.basis else "fact"
 
 
 def _line_tokens(known: Known) -> int:

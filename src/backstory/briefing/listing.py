@@ -21,7 +21,8 @@ def facts_of(shelf: Shelf, profile: Profile) -> list[Fact]:
     def replaced(known: Known) -> list[Fact]:
         older_notes = superseded.get(ids.family_of(known.statement.passage.id), [])
         older = [(source, Passage(source.id, 0, len(source.text))) for source in older_notes]
-        older += [(live[passage.id], passage) for passage in known.replaced if passage.id in live]
+        learned = {ids.source_of(passage.id) for passage in known.replaced if ids.is_learned_id(passage.id)}
+        older += [(live[each.id], each) for each in known.replaced if each.id in live and each.id not in learned]
         return [_fact(known, source, (passage,), []) for source, passage in older]
 
     current = ((known, live.get(known.statement.passage.id)) for known in sure)
@@ -36,7 +37,7 @@ def _fact(known: Known, source: Source, passages: tuple[Passage, ...], replaced:
         kind=known.kind,
         at=moment(source.at),
         speaker=known.statement.speaker,
-        sources=[] if is_note else list(dict.fromkeys(each.id for each in passages)),
-        origin="note" if is_note else "quoted",
+        sources=[] if is_note else list(dict.fromkeys(ids.source_of(each.id) for each in passages)),
+        origin="note" if is_note else "learned" if source.learned else "quoted",
         replaced=replaced,
     )

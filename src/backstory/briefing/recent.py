@@ -13,7 +13,7 @@ from backstory.ledger.rows import Section
 from backstory.ledger.sources import Source
 from backstory.recall.values import Match, Shown
 
-_LINE, _TITLE, _ACKNOWLEDGEMENT = 70, 60, 80  # characters
+_LINE, _RECAP_LINE, _TITLE, _ACKNOWLEDGEMENT = 70, 120, 60, 80  # characters
 _OPENER, _SUMMARY, _LAST_ASKED, _LAST_ANSWER = 120, 360, 160, 240
 _SCALES = (2, 1.4, 1, 0.7, 0.45, 0.25)  # of those for the newest, tried in turn until it fits
 _NEWEST_SHARE = 0.7
@@ -24,6 +24,7 @@ class Quoting(NamedTuple):
     zone: str
     taken: Shown  # what must not be quoted: it is in the prompt already, or outdated, or dismissed
     unanswered: Container[str]  # the messages whose answers are left out too, since they may echo them
+    unrecapped: Container[str]  # the keys of logs
     says_something: Callable[[str], bool]  # more than a greeting
 
 
@@ -56,13 +57,18 @@ def _in_a_line(ends: Ends, said: Sequence[Source], quoting: Quoting) -> list[Mat
     # The line takes its date from its quote, so one that went on for days is known by its newest message.
     telling = [source for source in asked if ends.head.updated - source.at < 12 * 3600] or asked[-1:] or said[-1:]
     title = _title(ends, telling)
+    if telling and (recap := _recap(ends, telling[0].at, quoting)):
+        return [*title, Match(recap, 0, _word_end(recap.text, _RECAP_LINE), 1.0, "", section="recap")]
     return title + (_both_ends(telling[0], _LINE // (1 + len(title)), quoting.taken) if telling else [])
 
 
 def _at_length(ends: Ends, said: Sequence[Source], scale: float, quoting: Quoting) -> list[Match]:
     asked, matches = _asked(said, quoting), _title(ends, said[-1:])
     sizes = dict.fromkeys(asked[:1], _OPENER)
-    if ends.digest and said:
+    is_recapped = ends.recap and not (ends.digest and ends.digest.covers_through > ends.recap[0])
+    if said and is_recapped and (recap := _recap(ends, said[0].at, quoting)):
+        matches, sizes = matches + _both_ends(recap, int(_SUMMARY * scale), Shown(), "recap"), {}
+    elif ends.digest and said:
         summary = Source(
             ids.entry_id(ends.log_key, ends.digest.covers_through), ends.digest.summary, "assistant", said[0].at
         )
@@ -76,6 +82,13 @@ def _at_length(ends: Ends, said: Sequence[Source], scale: float, quoting: Quotin
     if not (asked and asked[-1].id in quoting.unanswered):
         sizes |= dict.fromkeys(answers[-1:], _LAST_ANSWER)
     return matches + [m for source, size in sizes.items() for m in _both_ends(source, int(size * scale), quoting.taken)]
+
+
+def _recap(ends: Ends, at: float, quoting: Quoting) -> Source | None:
+    """One is not shown if it may repeat something of its conversation that is outdated or dismissed."""
+    if ends.recap is None or ends.log_key in quoting.unrecapped:
+        return None
+    return Source(ids.entry_id(ends.log_key, ends.recap[0]), ends.recap[1], "assistant", at)
 
 
 def _asked(said: Sequence[Source], quoting: Quoting) -> list[Source]:

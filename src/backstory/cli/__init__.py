@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from backstory.cli import chat, finding, keeping, mcp, moving, profile, serve, upkeep
+from backstory.cli import chat, finding, keeping, learn, mcp, moving, profile, serve, upkeep
 from backstory.cli.terminal import tell
 from backstory.errors import BackstoryError
 
@@ -31,10 +31,12 @@ app.command()(finding.search)
 app.command()(profile.profile)
 app.command()(profile.briefing)
 app.command()(profile.dismiss)
+app.command()(learn.learn)
 app.command("list")(finding.list_)
 app.command()(finding.show)
 app.command()(keeping.remember)
 app.command()(keeping.adopt)
+app.command()(keeping.mentions)
 app.command()(keeping.forget)
 app.command()(keeping.erase)
 app.command()(keeping.sweep)

@@ -7,6 +7,7 @@ import typer
 
 from backstory.cli.options import (
     DEFAULT_USER,
+    AsJson,
     Embedder,
     Language,
     Namespace,
@@ -19,11 +20,11 @@ from backstory.cli.options import (
     instant,
     open_memory,
 )
-from backstory.cli.terminal import confirm, counted, local, one_line, say
+from backstory.cli.terminal import confirm, counted, local, one_line, say, say_json, tell
 from backstory.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from backstory import Erased
+    from backstory import Erased, Hit
 
 
 def remember(
@@ -63,27 +64,60 @@ def adopt(
     say("Adopted.")
 
 
+def mentions(
+    text: Annotated[list[str], typer.Argument(metavar="TEXT", help="A word or phrase.")],
+    as_json: AsJson = False,
+    store: Store = None,
+    user: User = DEFAULT_USER,
+    namespace: Namespace = None,
+) -> None:
+    """List every stored place that holds a text."""
+    with open_memory(store, namespace, recall=False) as memory:
+        hits = memory.user(user).mentions(" ".join(text))
+    if as_json:
+        say_json(hits)
+    elif hits:
+        say("\n".join(map(_mention, hits)))
+    else:
+        tell("Nothing mentions that.")
+
+
 def forget(
-    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a message, note or fact.")],
+    named: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Of messages, notes or facts.")] = None,
+    subject: Annotated[
+        str | None, typer.Option("--mentions", metavar="TEXT", help="Erase every place that holds this text.")
+    ] = None,
     yes: Yes = False,
     store: Store = None,
     user: User = DEFAULT_USER,
     namespace: Namespace = None,
 ) -> None:
-    """Erase one message or note."""
+    """Erase messages or notes, or every mention of a subject."""
     from backstory.engine import binding_of
     from backstory.ledger import ids, sources
     from backstory.ledger.rows import moment
 
+    if bool(named := named or []) == (subject is not None):
+        raise typer.BadParameter("Give either ids or --mentions TEXT.")
     # Only a fact's id needs the profile, which says where else the fact was said.
-    with open_memory(store, namespace, recall=ids.source_of(id) != id) as memory:
-        owner = memory.user(user)
-        source = sources.look_up(binding_of(memory).scope.namespace.shelf(user), ids.source_of(id))
-        said = f"{local(moment(source.at))}  {one_line(source.text, 200)}\n" if source else ""
-        confirm(f"{said}Erase {id} for good?", yes)
-        if not (erased := owner.forget(id)):
-            raise InvalidInput(f"The user {user!r} has no message or note with the id {id!r}.")
-    _report(erased)
+    with open_memory(store, namespace, recall=any(ids.source_of(id) != id for id in named)) as memory:
+        owner, shelf = memory.user(user), binding_of(memory).scope.namespace.shelf(user)
+        if subject is None:
+            found = filter(None, (sources.look_up(shelf, ids.source_of(id)) for id in named))
+            shown, what = [f"{local(moment(each.at))}  {one_line(each.text, 200)}" for each in found], ", ".join(named)
+        elif hits := owner.mentions(subject):
+            named, shown, what = [hit.id for hit in hits], list(map(_mention, hits)), counted(len(hits), "place")
+        else:
+            return tell("Nothing mentions that.")
+        confirm("\n".join([*shown, f"Erase {what} for good?"]), yes)
+        if not (erased := owner.forget(*named)):
+            raise InvalidInput(f"The user {user!r} has no message or note with the id {what!r}.")
+    return _report(erased)
+
+
+def _mention(hit: "Hit") -> str:
+    where = hit.why + (f" in {one_line(hit.conversation, 60)!r}" if hit.conversation else "")
+    return f"{local(hit.at)}  {where}  {hit.id}\n  {one_line(hit.text, 240)}"
 
 
 def erase(
@@ -132,5 +166,9 @@ def sweep(
 
 def _report(erased: "Erased") -> None:
     counts = {"conversation": erased.conversations, "message": erased.entries, "digest": erased.digests}
-    parts = [counted(number, noun) for noun, number in (counts | {"note": erased.notes}).items() if number]
+    parts = [
+        counted(number, noun)
+        for noun, number in (counts | {"note": erased.notes, "detail": erased.details}).items()
+        if number
+    ]
     say(f"Erased {', '.join(parts)}." if parts else "There was nothing to erase.")

@@ -8,8 +8,10 @@ from typing import Any
 
 import httpx2
 
+from backstory.briefing.learning.learners import Learner
 from backstory.clients.http import answer_of, begin, drive
 from backstory.clients.io import Blocking, finish
+from backstory.clients.learning import learner_at
 from backstory.clients.relay import Answer
 from backstory.engine import Binding
 from backstory.errors import BackstoryError, InvalidInput
@@ -70,6 +72,13 @@ class Model:
                     yield piece
         if fold.error or not fold.whole:
             raise ModelError(f"The answer broke off: {_message(fold.error or 'the stream ended early')}")
+
+    def learner(self, binding: Binding) -> Learner:
+        def post(request: Json) -> Any:
+            with self._reaching():
+                return self._post(request, {})
+
+        return learner_at(binding, self._wire, str(self._http.base_url), self.name, post)
 
     async def _send(self, request: Json) -> Answer:
         return Answer(self._http.send(self._http.build_request("POST", self._wire.path, json=request), stream=True))

@@ -42,6 +42,8 @@ def serve(
     summarize: Annotated[
         str | None, typer.Option(metavar="MODEL|off", help="Who writes summaries. Default: each request's model.")
     ] = None,
+    learn: Annotated[bool, typer.Option("--learn", help="Have each user's own model keep their profile.")] = False,
+    learn_with: Annotated[str | None, typer.Option(metavar="MODEL", help="Learn, and with this model.")] = None,
     recall: Annotated[bool, typer.Option(help="Bring back what was said in other conversations.")] = True,
     recall_tokens: Annotated[int, typer.Option(metavar="N", help="The most that is recalled into a turn.")] = 500,
     briefing_tokens: BriefingTokens = 700,
@@ -70,6 +72,7 @@ def serve(
         None,
         context_tokens=context_tokens,
         summarize=False if summarize == "off" else summarize,
+        learn=learn_with or learn,
         recall=recall,
         recall_tokens=recall_tokens,
         briefing_tokens=briefing_tokens,

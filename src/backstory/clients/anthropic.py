@@ -33,6 +33,7 @@ def attach(plain: Any, binding: Binding) -> Any:
 class _Remember(anthropic.Middleware):
     def __init__(self, plain: Any, binding: Binding) -> None:
         self._plain, self._binding = plain, binding
+        self._usual = ours_in(plain.default_headers)  # older SDKs leave these out of the request
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         return finish(self._handle(request, call_next, Blocking()))
@@ -41,7 +42,7 @@ class _Remember(anthropic.Middleware):
         return await self._handle(request, call_next, OnLoop(self._binding.workers))
 
     async def _handle(self, request: anthropic.APIRequest, call_next: Any, io: Io) -> Any:
-        body, plain, ours = request.json, self._plain, ours_in(request.headers)
+        body, plain, ours = request.json, self._plain, self._usual | ours_in(request.headers)
         if ours:
             request = _changed(request, headers={**request.headers, **dict.fromkeys(ours, anthropic.Omit())})
         if request.method != "post" or request.url.partition("?")[0] != "/v1/messages" or not isinstance(body, dict):

@@ -2,13 +2,30 @@
 
 import re
 import sys
+from typing import Any
 
 from backstory.errors import InvalidInput
 
+PLAIN = "_backstory_plain"
 OLDEST = {"openai": (1, 109), "anthropic": (0, 108)}  # the first Anthropic SDK with middleware
 
 
-def check_version(sdk: str) -> None:
+def plain_client(client: object) -> tuple[str, Any]:
+    """Return the name of a client's SDK, and the client as it was before any wrapping."""
+    plain = getattr(client, PLAIN, client)
+    for sdk in OLDEST:
+        base = sys.modules.get(f"{sdk}._base_client")
+        if base is not None and isinstance(plain, base.SyncAPIClient | base.AsyncAPIClient):
+            _check_version(sdk)
+            return sdk, plain
+    kind = f"the class {client.__name__} itself" if isinstance(client, type) else f"a {type(client).__name__}"
+    raise InvalidInput(
+        f"Backstory takes a client of the openai or anthropic SDK, not {kind}. "
+        "For any other way to call a model, use `with conversation.turn(messages)`."
+    )
+
+
+def _check_version(sdk: str) -> None:
     installed = sys.modules[sdk].__version__
     if tuple(map(int, re.findall(r"\d+", installed)[:2])) < OLDEST[sdk]:
         needed = ".".join(map(str, OLDEST[sdk]))

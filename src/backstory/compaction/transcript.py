@@ -27,7 +27,8 @@ def pieces(records: Iterable[Record], most_tokens: int) -> Iterator[Piece]:
         for record in records:
             if record.live:
                 live.append(record.seq)
-            yield from record.lines()
+            if not record.muted:  # other conversations are briefed from summaries
+                yield from record.lines()
 
     def piece(through: int) -> Piece:
         counted = [live.popleft() for _ in range(sum(seq <= through for seq in live))]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
+from backstory.briefing.learning.service import Learning
 from backstory.briefing.service import Briefer
 from backstory.compaction.compactor import Compactor
 from backstory.compaction.windows import Windows
@@ -55,6 +56,9 @@ class Engine:
         self.analyzer = Analyzer(settings.language, Models(settings.embedder)) if recalls else None
         self.recaller = Recaller(self.analyzer, settings.recall_timeout, events) if self.analyzer else None
         self.briefer = Briefer(self.recaller, settings.recall_timeout, events) if self.recaller else None
+        self.learning = (
+            Learning(settings.learn, settings.context_tokens, self.briefer, events) if self.briefer else None
+        )
         self.workers = Workers("async", 16)  # where async callers' blocking work runs
         self._compactor, self._faults = Compactor(events), faults.Recorder(self.store)
         self._streams: weakref.WeakSet[OpenStream] = weakref.WeakSet()
@@ -73,6 +77,7 @@ class Engine:
             briefing_tokens=settings.briefing_tokens if self.briefer else 0,
             compactor=self._compactor,
             summarize=settings.summarize,
+            learning=self.learning if settings.learn else None,
         )
 
     def root(self) -> Namespace:
@@ -104,7 +109,7 @@ class Engine:
     def flush(self, timeout: float | None) -> bool:
         """Recall goes first, since it loads the encoder that the briefing reads with."""
         began, ended = time.monotonic(), True
-        for part in (self.recaller, self.briefer, self._compactor):
+        for part in (self.recaller, self.learning, self.briefer, self._compactor):
             ended &= part is None or part.flush(None if timeout is None else max(began + timeout - time.monotonic(), 0))
         return ended
 
@@ -119,7 +124,8 @@ class Engine:
         with suppress(RuntimeError):
             self.flush(patience)
         self._compactor.close(_CLOSE_SECONDS)
-        if self.briefer and self.recaller:
+        if self.learning and self.briefer and self.recaller:
+            self.learning.close(_EXIT_SECONDS)
             self.briefer.close(_EXIT_SECONDS)
             self.recaller.close(_EXIT_SECONDS)
         self.workers.close(_CLOSE_SECONDS)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backstory import limits, zones
+from backstory.briefing.learning.service import LearnSetting
 from backstory.compaction.summarizers import SummarizeSetting
 from backstory.errors import InvalidInput
 from backstory.recall.text.language import check_language
@@ -13,6 +14,7 @@ from backstory.recall.text.language import check_language
 class Settings:
     context_tokens: int
     summarize: SummarizeSetting
+    learn: LearnSetting
     recall: bool
     recall_tokens: int
     briefing_tokens: int
@@ -26,6 +28,11 @@ class Settings:
         if not (summarize is None or summarize is False or callable(summarize)):
             limits.checked_text(summarize, "summariser (a model's name, a function, False or None)")
         limits.check_not_async(summarize, "summarize")
+        if not (isinstance(self.learn, bool) or callable(self.learn)):
+            limits.checked_text(self.learn, "learner (True, False, a model's name or a function)")
+        limits.check_not_async(self.learn, "learn")
+        if self.learn and not self.recall:
+            raise InvalidInput("`learn` keeps the profile, which `recall=False` turns off.")
         if not isinstance(timeout, int | float) or not 0 < timeout <= 3600:
             raise InvalidInput(f"`recall_timeout` must be seconds, above 0 and up to 3600, not {timeout!r}.")
         check_language(self.language)

@@ -15,6 +15,7 @@ class Host(NamedTuple):
     wants_alternation: bool
     takes_the_new_cap: bool  # elsewhere `max_completion_tokens` may be refused or ignored
     may_cut_silently: bool
+    may_store: bool  # a chat call that does not say `store=False`
 
 
 @lru_cache(256)
@@ -29,4 +30,5 @@ def host_of(endpoint: str, model: str) -> Host:
         wants_alternation=is_one_of(*_MISTRAL) or bool(_ALTERNATING_MODELS.search(model)),
         takes_the_new_cap=is_one_of(*_OPENAI),
         may_cut_silently=not is_one_of("groq.com", *_OPENAI, *_MISTRAL),
+        may_store=is_one_of(*_OPENAI),
     )

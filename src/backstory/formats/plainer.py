@@ -10,7 +10,7 @@ from backstory.formats.base import Format
 from backstory.formats.reading import Content, Reading, Result, Role, fingerprint
 from backstory.records import Json
 
-_FILLERS: dict[Role, Reading] = {
+FILLERS: dict[Role, Reading] = {
     "assistant": Reading("assistant", Content("[No reply was recorded.]")),
     "user": Reading("user", Content("[No message was recorded.]")),
 }
@@ -29,9 +29,9 @@ def alternating(wire: Format, messages: Sequence[Json]) -> list[Json]:
     for message in messages:
         role = wire.role(message)
         if role == "user" and previous in ("user", "tool"):
-            filled += wire.write(_FILLERS["assistant"])
+            filled += wire.write(FILLERS["assistant"])
         elif role == "assistant" and (previous is None or (previous == role and wire.one_message_per_reply)):
-            filled += wire.write(_FILLERS["user"])
+            filled += wire.write(FILLERS["user"])
         filled.append(message)
         previous = previous if role == "system" else role
     return filled

@@ -8,7 +8,7 @@ from typing import Any
 
 from backstory.aio import AsyncMemory
 from backstory.clients.io import Io
-from backstory.compaction.summarizers import summary_prompt
+from backstory.compaction.scribes import Scribe, Writing
 from backstory.engine import Binding, binding_of
 from backstory.errors import InvalidInput
 from backstory.memory import Memory
@@ -37,21 +37,21 @@ class Bindings:
 
 
 @dataclass(frozen=True)
-class _FrameworkSummarizer:
+class _FrameworkScribe:
     model: str
     ask: Callable[[str, str], Any]
     io: Io
 
-    def summarize(self, previous: str | None, transcript: str, most_tokens: int) -> str:
-        call = partial(self.ask, *summary_prompt(previous, transcript, most_tokens))
-        # Frameworks keep the current run in context variables, and would stream the summary to that run's reader.
-        summary: str = contextvars.Context().run(self.io.call_from_thread, call)
-        return summary
+    def write(self, instructions: str, text: str, most_tokens: int) -> Writing:
+        # Frameworks keep the current run in context variables, and would stream the answer to that run's reader.
+        return Writing(contextvars.Context().run(self.io.call_from_thread, partial(self.ask, instructions, text)))
 
 
-def origin(binding: Binding, framework: str, model: Any, model_name: str, ask: Ask, io: Io) -> Origin:
-    """Return where a framework's turn comes from. Summaries go to its model, or to the one that the Memory names."""
-    if isinstance(named := binding.engine.settings.summarize, str):
-        model = model_name = named
-    summarizer = None if model is None else _FrameworkSummarizer(model_name, partial(ask, model), io)
-    return Origin(endpoint=framework, loop_thread=io.loop_thread, summarizer=summarizer, framework=framework)
+def origin(framework: str, model: Any, model_name: str, ask: Ask, io: Io) -> Origin:
+    """Return where a framework's turn comes from. Its model is the scribe, unless the Memory names another."""
+
+    def scribe(named: str | None) -> Scribe | None:
+        chosen = named or model
+        return None if chosen is None else _FrameworkScribe(named or model_name, partial(ask, chosen), io)
+
+    return Origin(endpoint=framework, loop_thread=io.loop_thread, scribe=scribe, framework=framework)

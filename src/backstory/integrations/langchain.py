@@ -7,7 +7,7 @@ from typing import Any
 
 from backstory.aio import AsyncMemory
 from backstory.clients.io import Blocking, Io, OnLoop, finish
-from backstory.compaction.summarizers import Unusable
+from backstory.compaction.scribes import Unusable
 from backstory.conversation import Conversation
 from backstory.engine import Binding
 from backstory.formats.context import is_context
@@ -89,7 +89,7 @@ def _begin(binding: Binding, request: ModelRequest[Any]) -> CarriedTurn:
         "tools": [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools],
         "max_tokens": request.model_settings.get("max_tokens", getattr(model, "max_tokens", None)),
     }
-    source = origin(binding, _FRAMEWORK, model, name, _ask, Blocking())
+    source = origin(_FRAMEWORK, model, name, _ask, Blocking())
     return CarriedTurn(binding, source, [_item(message) for message in request.messages], fields)
 
 

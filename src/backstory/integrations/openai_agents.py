@@ -103,7 +103,7 @@ class BackstorySession:
 
     def _origin(self, model: str | Model | None) -> Origin:
         name = str(getattr(model, "model", model))
-        return origin(self._binding, _FRAMEWORK, model, name, self._ask, OnLoop(self._binding.workers))
+        return origin(_FRAMEWORK, model, name, self._ask, OnLoop(self._binding.workers))
 
     async def _ask(self, model: str | Model, instructions: str, text: str) -> str:
         config = RunConfig(model=model, tracing_disabled=True)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, cast
 
 from backstory.aio import AsyncMemory
 from backstory.clients.io import OnLoop
-from backstory.compaction.summarizers import Unusable
+from backstory.compaction.scribes import Unusable
 from backstory.conversation import Conversation
 from backstory.engine import Binding
 from backstory.integrations._attach import Bindings, Id, origin
@@ -141,7 +141,7 @@ class _Remembering(WrapperModel):
             "tools": [{"name": t.name, "description": t.description, "input": t.parameters_json_schema} for t in tools],
             "max_tokens": ((self.settings or {}) | (settings or {})).get("max_tokens"),
         }
-        source = origin(binding, _FRAMEWORK, self.wrapped, self.model_name, _ask, OnLoop(binding.workers))
+        source = origin(_FRAMEWORK, self.wrapped, self.model_name, _ask, OnLoop(binding.workers))
         suspended = suspended_tail(messages)
         asked = messages[: len(messages) - len(suspended)]
         turn = await self._work(lambda: CarriedTurn(binding, source, list(items_of(asked)), fields))

@@ -1,8 +1,8 @@
 """The one record of what is derived from what, and the cascade that takes it when a source is erased.
 
-A derived row's key is KIND/SOURCE/REST, where the source is an entry's or note's id, or for a digest a log and the
-last seq that it covers. So the keys are the record, and the rows that must go are ranges of keys. A quote needs no row:
-it is stored as its source's id and two offsets, and shows nothing once that source is gone.
+A derived row's key is KIND/SOURCE/REST, where the source is an entry's or note's id, or for a digest or recap a log
+and the last seq that it covers. So the keys are the record, and the rows that must go are ranges of keys. A quote needs
+no row: it is stored as its source's id and two offsets, and shows nothing once that source is gone.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,8 +14,8 @@ from backstory.ledger.shelf import Shelf
 from backstory.stores.protocol import Commit, Row, Span
 
 # To store a new kind of derived row, name it here. Every erasure then reaches it.
-_OF_ONE_SOURCE = ("derived", "copy", "facts", "dismissed", "unread", "rough")
-_OF_A_LOG = (*_OF_ONE_SOURCE, "digest", "read")
+_OF_ONE_SOURCE = ("derived", "copy", "facts", "learned", "dismissed", "unread", "rough")
+_OF_A_LOG = (*_OF_ONE_SOURCE, "digest", "recap", "read", "bookmark")
 _OF_ALL_SOURCES = keys.only(keys.PROFILE)
 
 
@@ -37,7 +37,7 @@ def cascade(shelf: Shelf, erasure: Erasure) -> Cascade:
     while more := {entry for source_id, entry in copies if goes(source_id) and not goes(entry)}:
         reached |= more
     deletes = [keys.only(copy_key(source_id, entry)) for source_id, entry in copies if goes(entry)]
-    deletes += [keys.under(kind, source_id) for source_id in erasure.ids | reached for kind in _OF_ONE_SOURCE]
+    deletes += [keys.of_source(kind, source_id) for source_id in erasure.ids | reached for kind in _OF_ONE_SOURCE]
     deletes += [keys.starting(kind, log_key) for log_key in erasure.logs for kind in _OF_A_LOG]
     return Cascade(reached, [_OF_ALL_SOURCES, *deletes])
 
@@ -47,9 +47,13 @@ def digests_after(log_key: str, seq: int) -> Span:
     return keys.between("digest", log_key, seq)
 
 
-def facts_of(source_id: str) -> Span:
+def recaps_after(log_key: str, seq: int) -> Span:
+    return keys.between("recap", log_key, seq)
+
+
+def facts_of(source_id: str) -> list[Span]:
     """These also go when their source is only set aside or superseded."""
-    return keys.under("facts", source_id)
+    return [keys.of_source(kind, source_id) for kind in ("facts", "learned")]
 
 
 def copy_key(source_id: str, entry_id: str) -> str:

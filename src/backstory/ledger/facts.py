@@ -19,9 +19,9 @@ _LOGS_AT_ONCE, _RECORDS_AT_ONCE = 8, 64
 
 
 class Unread(NamedTuple):
-    """A note, or the user's next messages in a log."""
+    """A note, a learned fact, or the user's next messages in a log."""
 
-    name: str  # the note's id or the log's key
+    name: str  # the log's key, or else the id
     queued: int  # the version that queued it
     sources: list[Source]
     progress: Progress  # before these
@@ -49,9 +49,10 @@ def next_unread(shelf: Shelf) -> Batch:
     queued = {keys.parts(key)[0]: version for key, version, _ in snapshot.spans[0]}
     if not queued:
         return Batch(snapshot.epoch, [], {})
-    note_ids, logs = [name for name in queued if ids.is_note_id(name)], [n for n in queued if not ids.is_note_id(n)]
+    note_ids, logs = [name for name in queued if ids.is_one_fact(name)], [n for n in queued if not ids.is_one_fact(n)]
     rows = shelf.read([*map(keys.source, note_ids), *map(keys.head, logs), *(keys.of("read", n) for n in logs)]).rows
-    notes, conversations = sources.in_rows(rows.values(), {}), sources.conversations_in(rows.values())
+    conversations = sources.conversations_in(rows.values())
+    notes = sources.in_rows(rows.values(), {}) | sources.learned_in(rows.values(), {})
     items = [
         Unread(name, queued[name], list(filter(None, [notes.get(name)])), Progress(), 0, True) for name in note_ids
     ]
@@ -78,7 +79,7 @@ def save(
     lost = [keys.of("facts", source_id) for source_id in again if source_id not in facts]
     puts = {keys.of("facts", source_id): body for source_id, body in facts.items()}
     puts |= {keys.PROFILE_CHANGED: b""} if facts or lost else {}
-    for item in (item for item in batch.items if not ids.is_note_id(item.name)):
+    for item in (item for item in batch.items if not ids.is_one_fact(item.name)):
         progress = Progress(item.through, item.progress.again and not item.is_all, pretending[item.name])
         puts[keys.of("read", item.name)] = encode(progress)
     puts |= {keys.of("rough", item.name): b"" for item in batch.items if rough and item.sources}
@@ -98,7 +99,7 @@ def queue_rough(shelf: Shelf) -> bool:
     if names := [keys.parts(row[0])[0] for row in snapshot.spans[0]]:
         deletes = [keys.under("rough", name) for name in names]
         puts = {keys.of("unread", name): b"" for name in names}
-        puts |= {keys.of("read", name): encode(Progress(again=True)) for name in names if not ids.is_note_id(name)}
+        puts |= {keys.of("read", name): encode(Progress(again=True)) for name in names if not ids.is_one_fact(name)}
         shelf.commit(Commit(epoch=snapshot.epoch, deletes=deletes, puts=puts, durable=False))
     return bool(names)
 

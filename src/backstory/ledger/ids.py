@@ -1,7 +1,11 @@
-"""The ids of entries, facts, notes and threads. An entry's id is its log's key and its seq."""
+"""The ids of entries, facts, notes and threads. An entry's id is its log's key and its seq.
+
+What follows a dot names a part of what is before it, and goes with that.
+"""
 
 import os
 import re
+from typing import NamedTuple
 
 from backstory.formats.reading import fingerprint
 
@@ -10,7 +14,30 @@ LOG_KEY_LENGTH = 24
 _ENTRY_ID = re.compile(rf"([0-9a-f]{{{LOG_KEY_LENGTH}}})-([1-9][0-9]{{0,9}})")
 _THREAD_ID = re.compile(r"thread-[0-9a-f]{24}")
 _NOTE_ID = re.compile(r"note-[0-9a-f]{16}-[0-9a-f]{8}")
-_QUOTED_ID = re.compile(rf'"({_ENTRY_ID.pattern}|{_NOTE_ID.pattern})"')
+_LEARNED_ID = re.compile(rf"{_ENTRY_ID.pattern}\.l[0-9a-f]{{8}}")
+_DETAIL_ID = re.compile(rf"([0-9a-f]{{{LOG_KEY_LENGTH}}})-(title|metadata|summary|recap)(?:\.([0-9a-f]{{1,10}}))?")
+_QUOTED_ID = re.compile(rf'"({_ENTRY_ID.pattern}|{_NOTE_ID.pattern}|{_DETAIL_ID.pattern})(?:\.\w+)?"')
+
+
+class Detail(NamedTuple):
+    """Text that a conversation has besides its entries."""
+
+    log_key: str
+    kind: str  # "title", "metadata", "summary" or "recap"
+    which: str = ""  # a hash of the metadata's key, or the last seq that it covers
+
+    @property
+    def id(self) -> str:
+        return f"{self.log_key}-{self.kind}" + f".{self.which}" * bool(self.which)
+
+
+def parse_detail_id(detail_id: str) -> Detail | None:
+    parsed = _DETAIL_ID.fullmatch(detail_id)
+    return Detail(parsed[1], parsed[2], parsed[3] or "") if parsed else None
+
+
+def of_metadata(log_key: str, key: str) -> Detail:
+    return Detail(log_key, "metadata", fingerprint(key, length=10))
 
 
 def entry_id(log_key: str, seq: int) -> str:
@@ -28,8 +55,20 @@ def log_key_of(source_id: str) -> str:
 
 
 def fact_id(source_id: str, start: int) -> str:
-    """A note is one fact, and has its own id. An entry may state several."""
-    return source_id if is_note_id(source_id) else f"{source_id}.{start}"
+    """A note or a learned fact is one fact, and has its own id. An entry may state several."""
+    return source_id if is_one_fact(source_id) else f"{source_id}.{start}"
+
+
+def is_one_fact(source_id: str) -> bool:
+    return is_note_id(source_id) or is_learned_id(source_id)
+
+
+def new_learned_id(entry_id: str) -> str:
+    return f"{entry_id}.l{os.urandom(4).hex()}"
+
+
+def is_learned_id(source_id: str) -> bool:
+    return bool(_LEARNED_ID.fullmatch(source_id))
 
 
 def source_of(fact_or_source_id: str) -> str:
@@ -60,5 +99,5 @@ def is_thread_id(conversation: str) -> bool:
 
 
 def quoted_in(text: str) -> set[str]:
-    """Return the ids of entries and notes that stand in the text as JSON strings."""
-    return {quoted[1] for quoted in _QUOTED_ID.finditer(text)}
+    """Return the ids of entries, notes and details that stand in the text as JSON strings."""
+    return {source_of(quoted[1]) for quoted in _QUOTED_ID.finditer(text)}

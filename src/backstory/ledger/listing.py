@@ -51,6 +51,7 @@ def update(log: Log, title: str | None, metadata: Json | None) -> None:
             view.head,
             id=log.id,
             title=view.head.title if title is None else title,
+            titled_through=view.head.titled_through if title is None else 0,
             metadata=view.head.metadata if metadata is None else metadata,
             updated=view.head.updated or time.time(),
         )

@@ -13,6 +13,7 @@ from itertools import chain
 
 from backstory.errors import StoreError
 from backstory.ledger.conversations.writes import Writes
+from backstory.ledger.erasure.older import clear_hashes
 from backstory.ledger.rows import Head
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
@@ -45,7 +46,7 @@ def list_and_queue(shelf: Shelf) -> None:
         until_won(partial(attempt, [row[0] for row in page]))
 
 
-MIGRATIONS: Sequence[Migration] = (list_and_queue,)
+MIGRATIONS: Sequence[Migration] = (list_and_queue, clear_hashes)
 
 
 def migrate(store: Store, migrations: Sequence[Migration]) -> bool:

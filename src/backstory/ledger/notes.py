@@ -59,7 +59,7 @@ def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
     commit = Commit(
         epoch=snapshot.epoch,
         version=snapshot.version,
-        deletes=[span for n in older for span in (keys.only(f"pinned/{n.id}"), derivations.facts_of(n.id))],
+        deletes=[span for n in older for span in (keys.only(f"pinned/{n.id}"), *derivations.facts_of(n.id))],
         puts=puts,
         label=shelf.label,
         withdraws=bool(older),

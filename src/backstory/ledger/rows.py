@@ -11,16 +11,17 @@ from backstory.formats import FORMATS
 from backstory.formats.base import Reply
 from backstory.formats.reading import MARK_LENGTH, Reading
 from backstory.ledger import ids
-from backstory.records import Entry, FormatName, Json, Note
+from backstory.records import Entry, FactKind, FormatName, Json, Note
 
 TRAIL_MESSAGES = 16
 
 Stretches = tuple[tuple[int, int], ...]  # each has its first seq and its last
 
 
-# Where a quote stands in a rider. A title is that of its entry's conversation, and a summary ends at its entry.
-Section = Literal["recalled", "fact", "earlier", "request", "recent", "title", "summary"]
-NOT_SAID = ("title", "summary")
+# Where a quote stands in a rider. A title is that of its entry's conversation,
+# and a summary or recap ends at its entry.
+Section = Literal["recalled", "fact", "learned", "earlier", "request", "recent", "title", "summary", "recap"]
+NOT_SAID = ("title", "summary", "recap")
 
 
 class Passage(Struct, frozen=True, array_like=True, gc=False):
@@ -92,6 +93,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     aside: bool = False
     side: bool = False  # on a side branch: in the transcript and in recall, but not in the live branch's prompts
     erased: bool = False
+    muted: bool = False  # it answers an erased message, so only its own conversation shows it
     resent: Resent | None = None
     quotes: tuple[Quote, ...] = ()
     stamp: Stamp | None = None
@@ -188,12 +190,15 @@ class Lessons(Struct, frozen=True, omit_defaults=True):
 class Head(Struct, frozen=True, omit_defaults=True):
     id: str = ""  # empty until the first write, and again after erasure
     title: str | None = None
+    titled_through: int = 0  # set if a learner wrote the title, from the entries up to this seq
     metadata: Json = {}
     updated: float = 0.0
     last: int = 0  # the highest seq ever given
     tip: int = 0  # where the live branch ends
     user_seq: int = field(default=0, name="question")
+    erased_user_seq: int = 0  # while this is `user_seq`, what is added answers an erased message
     trail: str = ""  # the marks that end the live branch
+    blurred: str = ""  # the first digits of its erased messages' marks
     digest: int = 0  # the widest digest's watermark
     trim: int = 0  # prompts start after this, even without a summary
     revision: int = 0  # counts edits and erasures
@@ -246,6 +251,27 @@ class NoteRow(Struct, frozen=True, omit_defaults=True):
         return Note(self.id, self.text, moment(self.at), self.tags, self.key, self.pinned, expires)
 
 
+class LearnedRow(Struct, frozen=True, omit_defaults=True):
+    id: str
+    text: str
+    kind: FactKind
+    basis: Passage  # where its quote is
+    quote: str
+    said: str  # the sentences that hold it
+    at: float
+    speaker: str | None = None
+    replaces: tuple[Passage, ...] = ()
+    expires: float | None = None
+
+
+class Bookmark(Struct, frozen=True, omit_defaults=True):
+    """How far a learner has read a log."""
+
+    seq: int = 0
+    failures: int = 0  # in a row, on what follows
+    missed: int | None = None  # it gave up on some of what follows this seq
+
+
 class Progress(Struct, frozen=True, omit_defaults=True):
     """How far a log has been read for facts."""
 
@@ -265,7 +291,7 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
         return self.everything or log_key in self.logs
 
     def reaches(self, source_id: str) -> bool:
-        return self.empties(ids.log_key_of(source_id)) or source_id in self.ids
+        return self.empties(ids.log_key_of(source_id)) or ids.source_of(source_id) in self.ids
 
 
 def moment(seconds: float) -> datetime:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, TypeVar
@@ -72,6 +73,12 @@ class Shelf:
         if version is not None and self.watcher:
             self.watcher(self.name, Written(version, commit))
         return version
+
+    def announce(self, version: int) -> None:
+        """If it was read at version 0, make it exist, so that erasing its namespace stops its first turn too."""
+        if not version:
+            with suppress(StoreError):  # the turn's own commit will tell
+                self.commit(Commit(epoch=0, version=0, durable=False))
 
     def sync(self) -> None:
         """Make one durable commit, which makes those before it durable too."""

@@ -8,21 +8,21 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backstory.ledger import ids
-from backstory.ledger.rows import NOT_SAID, Head, NoteRow, Passage, Quote, Record
+from backstory.ledger import details, ids
+from backstory.ledger.rows import NOT_SAID, Head, LearnedRow, NoteRow, Passage, Quote, Record
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
 from backstory.ledger.shelf import Shelf
-from backstory.records import Digest
 from backstory.stores.protocol import Row
 
-_DISMISSIBLE = ("fact", "earlier", "request", "recent")
+_DISMISSIBLE = ("fact", "learned", "earlier", "request", "recent")
+_ROW_OF = {"summary": "digest", "recap": "recap"}
 # Their arguments repeat a note or a question, which would then outlive its erasure in search.
 _OWN_TOOL = re.compile(r"search|.*(?:remember|backstory|memory).*", re.IGNORECASE)
 
 
 class Source(Struct, frozen=True):
-    """A live message or note. Times are seconds since 1970."""
+    """A live message, note or learned fact. Times are seconds since 1970."""
 
     id: str
     text: str
@@ -36,6 +36,7 @@ class Source(Struct, frozen=True):
     expires: float | None = None
     corrects: tuple[Passage, ...] = ()
     calls_at: int | None = None  # where an assistant's words end, and its calls to tools are spelled out
+    learned: LearnedRow | None = None
 
     @property
     def said(self) -> str:
@@ -43,6 +44,8 @@ class Source(Struct, frozen=True):
 
 
 def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
+    if record.muted:
+        return None
     reading = record.read()
     said = reading.described()
     calls = [call.described() for call in reading.calls if not _OWN_TOOL.fullmatch(call.name)]
@@ -64,6 +67,17 @@ def of_note(note: NoteRow) -> Source:
         expires=note.expires,
         corrects=note.corrects,
     )
+
+
+def of_learned(row: LearnedRow, conversation: str | None = None) -> Source:
+    entry = ids.parse_entry_id(row.basis.id)
+    seq = entry[1] if entry else None
+    return Source(row.id, row.text, "user", row.at, row.speaker, conversation, seq, expires=row.expires, learned=row)
+
+
+def learned_in(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, Source]:
+    found = (decode(row, LearnedRow) for row in rows if keys.kind_of(row[0]) == "learned")
+    return {each.id: of_learned(each, conversations.get(ids.log_key_of(each.id))) for each in found}
 
 
 def in_rows(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, Source | None]:
@@ -89,12 +103,12 @@ def keys_for(quotes: Iterable[Quote]) -> list[str]:
     """Return the keys of all that `resolve` reads for the quotes."""
     wanted = set()
     for quote in quotes:
-        entry = ids.parse_entry_id(quote.id)
-        wanted.update([keys.numbered("log", *entry), keys.head(entry[0])] if entry else [keys.source(quote.id)])
-        if entry and quote.section == "summary":
-            wanted.add(keys.numbered("digest", *entry))
-        elif quote.section in _DISMISSIBLE:
-            wanted.add(keys.of("dismissed", quote.id))
+        entry = ids.parse_entry_id(said_in := ids.source_of(quote.id))
+        wanted.update([keys.source(quote.id), keys.head(entry[0])] if entry else [keys.source(quote.id)])
+        if entry and quote.section in _ROW_OF:
+            wanted.add(keys.numbered(_ROW_OF[quote.section], *entry))
+        elif quote.section in _DISMISSIBLE or said_in != quote.id:
+            wanted.add(keys.of("dismissed", said_in))
     return list(wanted)
 
 
@@ -108,27 +122,31 @@ def resolve(own: Shelf, also: Sequence[Shelf], quotes: Iterable[Quote]) -> dict[
         if not (wanted := by_shelf.get(shelf.name)):
             continue
         rows = shelf.read(keys_for(wanted)).rows
-        by_id = in_rows(rows.values(), conversations_in(rows.values()))
+        conversations = conversations_in(rows.values())
+        by_id = in_rows(rows.values(), conversations) | learned_in(rows.values(), conversations)
         for quote in wanted:
             source = _of_conversation(quote, rows) if quote.section in NOT_SAID else by_id.get(quote.id)
-            if source and (source.expires is None or source.expires > now) and not _is_dismissed(quote, rows):
+            if source and (source.expires is None or source.expires > now) and not _is_dismissed(quote, source, rows):
                 resolved[quote] = source
     return resolved
 
 
 def _of_conversation(quote: Quote, rows: Mapping[str, Row]) -> Source | None:
-    """Return a title or a summary, as if the entry that it is quoted by had said it."""
+    """Return a title, a summary or a recap, as if the entry that it is quoted by had said it."""
     entry = ids.parse_entry_id(quote.id)
     if not (entry and (row := rows.get(keys.source(quote.id))) and (record := decode(row, Record)).live):
         return None
-    head, digest = decode(rows[keys.head(entry[0])], Head), rows.get(keys.numbered("digest", *entry))
-    text = head.title if quote.section == "title" else decode(digest, Digest).summary if digest else None
+    text = (head := decode(rows[keys.head(entry[0])], Head)).title
+    if quote.section in _ROW_OF:
+        row = rows.get(keys.numbered(_ROW_OF[quote.section], *entry))
+        text = details.in_row(row)[1] if row else None
     return Source(quote.id, text, "assistant", record.at, None, head.id, record.seq) if text else None
 
 
-def _is_dismissed(quote: Quote, rows: Mapping[str, Row]) -> bool:
-    row = rows.get(keys.of("dismissed", quote.id)) if quote.section in _DISMISSIBLE else None
-    return row is not None and any(passage.overlap(quote.start, quote.end) for passage in decode(row, list[Passage]))
+def _is_dismissed(quote: Quote, source: Source, rows: Mapping[str, Row]) -> bool:
+    said = source.learned.basis if source.learned else quote
+    row = rows.get(keys.of("dismissed", said.id)) if source.learned or quote.section in _DISMISSIBLE else None
+    return row is not None and any(passage.overlap(said.start, said.end) for passage in decode(row, list[Passage]))
 
 
 def look_up(shelf: Shelf, source_id: str) -> Source | None:
@@ -139,4 +157,4 @@ def unerased(shelf: Shelf, source_ids: Collection[str]) -> set[str]:
     """Return the ids that are stored on the shelf, whether live or not."""
     wanted = {keys.source(source_id): source_id for source_id in source_ids}
     rows = shelf.read(list(wanted)).rows.values() if wanted else ()
-    return {wanted[row[0]] for row in rows if keys.kind_of(row[0]) == "note" or not decode(row, Record).erased}
+    return {wanted[row[0]] for row in rows if keys.kind_of(row[0]) != "log" or not decode(row, Record).erased}

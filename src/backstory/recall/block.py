@@ -9,6 +9,7 @@ from functools import partial
 from itertools import groupby
 
 from backstory import zones
+from backstory.ledger import ids
 from backstory.ledger.sources import Source
 from backstory.recall.values import Match
 from backstory.records import Hit
@@ -51,7 +52,7 @@ def hit(match: Match) -> Hit:
     """Return the match as the public API shows it."""
     source = match.source
     return Hit(
-        source.id,
+        ids.source_of(source.id),
         match.words,
         match.score,
         zones.local(source.at, "UTC"),
@@ -87,6 +88,8 @@ def _chronological(source: Source) -> tuple[float, str, int, str]:
 
 def label(source: Source) -> str:
     name = " ".join((source.speaker or "").split())[:64]
+    if source.learned:
+        return f"about {name or 'the user'}"
     if not name:
         return source.role
     # A speaker must not pass for a role, nor a tool or an assistant for a person.

@@ -36,6 +36,7 @@ class _Gate:
                 self._changed.notify_all()
 
     def before_exit(self) -> None:
+        no_fork.acquire(timeout=_LONGEST_CALL_SECONDS)  # importing a C++ extension is such a call too
         with self._changed:
             self._exiting = True
             self._changed.wait_for(lambda: not self._inside, _LONGEST_CALL_SECONDS)

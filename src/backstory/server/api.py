@@ -12,7 +12,19 @@ from fastapi.responses import FileResponse
 from pydantic import AwareDatetime, BaseModel, Field
 
 from backstory.errors import InvalidInput
-from backstory.records import ConversationInfo, Entry, Erased, Fact, FormatName, History, Hit, Json, Note, Recall
+from backstory.records import (
+    CaughtUp,
+    ConversationInfo,
+    Entry,
+    Erased,
+    Fact,
+    FormatName,
+    History,
+    Hit,
+    Json,
+    Note,
+    Recall,
+)
 from backstory.server import views
 from backstory.server.endpoints import FAILURE, ByCaller, InConversation, InNamespace, OfUser, endpoint, router
 from backstory.server.errors import HttpError
@@ -76,6 +88,14 @@ class Search(_Body):
     since: Moment = None
     until: Moment = None
     tags: list[str] = []
+
+
+class Subject(_Body):
+    text: str
+
+
+class Chosen(_Body):
+    ids: list[str]
 
 
 class Question(_Body):
@@ -188,6 +208,24 @@ def search(user: OfUser, search: Search) -> list[Hit]:
 def recall(user: OfUser, question: Question) -> Recall:
     """What a turn with this message would inject."""
     return user.recall(**dict(question))
+
+
+@endpoint("POST", "/mentions")
+def mentions(user: OfUser, subject: Subject) -> list[Hit]:
+    """Every stored place that holds the text, oldest first. Nothing is changed."""
+    return user.mentions(subject.text)
+
+
+@endpoint("POST", "/forget")
+def forget_several(user: OfUser, chosen: Chosen) -> Erased:
+    """Erase what the ids name, in one commit."""
+    return user.forget(*chosen.ids)
+
+
+@endpoint("POST", "/learn")
+def learn(user: OfUser) -> CaughtUp:
+    """Catch up now, with the model of the user's last turn through this server. It needs `--learn`."""
+    return user.learn()
 
 
 @endpoint("DELETE", "/memories/{id}")

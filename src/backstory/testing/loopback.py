@@ -97,7 +97,7 @@ class _Connection(BaseHTTPRequestHandler):
         self.close_connection |= playback.reply.drop
         if playback.drops_at_once:
             return
-        self.send_response(playback.status)
+        self.send_response_only(playback.status)
         for name, value in playback.headers.items():
             self.send_header(name, value)
         if not playback.streamed:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from backstory.errors import InvalidInput
-from backstory.ledger import facts, ids, notes
+from backstory.ledger import facts, ids, learning, notes
 from backstory.ledger.conversations import adoption, digests, threads
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Passage, Quote, Record, moment
@@ -68,6 +68,7 @@ class _Lines:
                 yield lines.Replay(hash=link, recalled=recalled, stamp=rider.stamp)
         if dismissed := self._passages(facts.dismissed(self._shelf)):
             yield lines.Dismissed(passages=sorted(dismissed, key=lambda s: (s.conversation or s.id, s.seq, s.start)))
+        yield from self._learned()
         yield lines.End()
 
     def _conversation(self, log: Log) -> Iterator[lines.Tagged]:
@@ -75,6 +76,7 @@ class _Lines:
         yield lines.Conversation(
             id=log.id,
             title=head.title,
+            titled_through=head.titled_through,
             metadata=head.metadata,
             updated_at=moment(head.updated),
             entries=len(records),
@@ -84,12 +86,10 @@ class _Lines:
             erased=traces,
             habits=head.habits,
         )
-        said = log.all_spoken() if traces else {}
         for record in records:
             if not record.erased:
                 yield self._entry(record)
                 continue
-            mark, spoken = said.get(record.seq, ("", None))
             yield lines.Erased(
                 seq=record.seq,
                 parent=record.parent,
@@ -97,8 +97,6 @@ class _Lines:
                 aside=record.aside,
                 side=record.side,
                 by_user=record.user_seq == record.seq,
-                reply=bool(spoken and spoken.reply),
-                mark=mark,
             )
 
     def _entry(self, record: Record) -> lines.Entry:
@@ -130,6 +128,17 @@ class _Lines:
             fields = {name: getattr(note, name) for name in note.__struct_fields__}
             yield lines.Note(**fields, superseded=row.superseded, corrects=self._passages(row.corrects))
 
+    def _learned(self) -> Iterator[lines.Tagged]:
+        order = {key: number for number, key in enumerate(self._ids)}
+        for row in sorted(learning.facts(self._shelf), key=lambda row: order.get(ids.log_key_of(row.id), 0)):
+            for basis in self._passages([row.basis]):
+                basis.learned, expires = row.id.partition(".")[2], None if row.expires is None else moment(row.expires)
+                replaces = self._passages(row.replaces)
+                yield lines.Learned(basis=basis, text=row.text, kind=row.kind, replaces=replaces, expires=expires)
+        for key, (seq, recaps) in sorted(learning.read_logs(self._shelf).items(), key=lambda i: order.get(i[0], 0)):
+            if key in self._ids:
+                yield lines.Bookmark(conversation=self._ids[key], seq=seq, recaps=recaps)
+
     def _threads(self) -> Iterator[lines.Thread]:
         forks = []
         for link, end in threads.all_ends(self._shelf):
@@ -148,8 +157,9 @@ class _Lines:
         sources = []
         for quote in quotes:
             source = lines.Source(start=quote.start, end=quote.end, score=quote.score, section=quote.section)
-            if quote.shelf or not (entry := ids.parse_entry_id(quote.id)):
-                source.id, source.owner = quote.id, quote.shelf
+            said_in, _, source.learned = quote.id.partition(".")
+            if quote.shelf or not (entry := ids.parse_entry_id(said_in)):
+                source.id, source.owner = said_in, quote.shelf
             elif entry[0] in self._ids:
                 source.conversation, source.seq = self._ids[entry[0]], entry[1]
             else:

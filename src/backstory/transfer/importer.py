@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from backstory.errors import AccessDenied, InvalidInput, PartlyImported, StoreError
 from backstory.formats.reading import fingerprint
-from backstory.ledger import facts, ids, notes
-from backstory.ledger.conversations import threads
+from backstory.ledger import facts, ids, learning, notes
+from backstory.ledger.conversations import threads, traces
 from backstory.ledger.conversations.log import Log, View, begun
+from backstory.ledger.erasure.older import clear_hashes
 from backstory.ledger.namespace import Namespace
-from backstory.ledger.rows import NoteRow, Passage, Quote, RiderRow, ThreadEnd
+from backstory.ledger.rows import LearnedRow, NoteRow, Passage, Quote, RiderRow, ThreadEnd
 from backstory.ledger.shelf import until_won
-from backstory.limits import ID_CHARACTERS
+from backstory.limits import FACT_CHARACTERS, ID_CHARACTERS, checked_text, optional_time
 from backstory.records import Imported
 from backstory.transfer import lines, reader
 from backstory.transfer.erasures import Erasures
@@ -35,7 +36,8 @@ class Importer:
         self._renumbered: dict[str, dict[int, int]] = {}  # those whose numbers differ from the file's
         self._ends: dict[str, ThreadEnd] = {}
         self._replays: dict[str, RiderRow] = {}
-        self._unsynced = False
+        self._partly_erased: set[str] = set()
+        self._unsynced = self._has_old_traces = False
 
     def run(self, path: Path, progress: Callable[[float], object]) -> Imported:
         problems = []
@@ -49,6 +51,8 @@ class Importer:
                     problems[-1] += f" That makes {_MOST_PROBLEMS:,} broken records, so nothing after it was read."
                     break
             self._commit_links()
+            if self._has_old_traces:
+                clear_hashes(self._shelf)
         except BaseException:
             with suppress(StoreError):
                 self._sync()
@@ -68,6 +72,13 @@ class Importer:
                 self._store_note(replace(row, corrects=self._passages(corrects)))
             case lines.Dismissed():
                 facts.dismiss(self._shelf, self._passages(item.passages))
+            case lines.Learned():
+                self._unsynced = True
+                self._store_learned(item)
+            case lines.Bookmark() if seq := self._seq(item.conversation, item.seq):
+                recaps = [] if item.conversation in self._partly_erased else item.recaps
+                here = {self._seq(item.conversation, through): text for through, text in recaps}
+                learning.restore_log(self._own_log(item.conversation)[0], seq, here)
             case lines.Thread() if (item.hash or item.fork) and (seq := self._seq(item.conversation, item.seq)):
                 self._ends[item.hash or self._key(item.fork or "")] = ThreadEnd(self._key(item.conversation), seq)
             case lines.Replay():
@@ -93,6 +104,9 @@ class Importer:
             self._unsynced = True
             if not log.commit(view, merge.head, merge.writes, durable=False):
                 return None
+        if merge.withheld:
+            self._partly_erased.add(wanted)
+        self._has_old_traces |= bool(changes) and any(traces.shortened(each) != each for each in transcript.erased)
         renamed = changes and log.id != wanted and not view.head.id
         return Imported(changes, merge.added, erased=merge.withheld, renamed=renamed)
 
@@ -131,6 +145,14 @@ class Importer:
         notes.add(self._shelf, note, dated=True)
         self._counts["notes"] += 1
 
+    def _store_learned(self, line: lines.Learned) -> None:
+        for named in (each for each in self._passages([line.basis]) if ids.is_learned_id(each.id)):
+            basis, expires = replace(named, id=ids.source_of(named.id)), optional_time(line.expires, "expires")
+            text, replaces = checked_text(line.text, "fact", FACT_CHARACTERS), self._passages(line.replaces)
+            learning.restore_fact(
+                self._shelf, LearnedRow(named.id, text, line.kind, basis, "", "", 0, None, replaces, expires)
+            )
+
     def _quotes(self, sources: Sequence[lines.Source]) -> tuple[Quote, ...]:
         quotes = []
         for source in sources:
@@ -138,6 +160,7 @@ class Importer:
             if source.conversation is not None:
                 source_id = ids.entry_id(self._key(source.conversation), self._seq(source.conversation, source.seq))
             if ids.is_note_id(source_id) or ids.parse_entry_id(source_id):
+                source_id += f".{source.learned}" * bool(source.learned)
                 quotes.append(Quote(source_id, source.start, source.end, source.score, source.owner, source.section))
         return tuple(quotes)
 

@@ -16,7 +16,7 @@ from backstory.ledger.conversations.append import draft
 from backstory.ledger.rows import Habits, Line, NoteRow
 from backstory.records import Digest, FormatName, Json
 from backstory.surrogates import whole
-from backstory.transfer.lines import Dismissed, Replay, Source, Thread
+from backstory.transfer.lines import Bookmark, Dismissed, Learned, Replay, Source, Thread
 
 T = TypeVar("T")
 
@@ -39,6 +39,7 @@ class Transcript:
     trim: int = 0
     digests: Sequence[Digest] = ()
     erased: Sequence[str] = ()
+    titled_through: int = 0
     habits: Habits | None = None
     recalled: dict[int, list[Source]] = field(default_factory=dict)
 
@@ -59,7 +60,7 @@ class ReadNote(NamedTuple):
     corrects: list[Source]
 
 
-Item = Transcript | ReadNote | Thread | Replay | Dismissed | Broken
+Item = Transcript | ReadNote | Thread | Replay | Dismissed | Learned | Bookmark | Broken
 
 
 class Located(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from backstory.ledger.rows import Habits, Section, Stamp
-from backstory.records import Digest, FormatName, Json
+from backstory.records import Digest, FactKind, FormatName, Json
 
 VERSION = 2
 
@@ -25,6 +25,7 @@ class Source(Struct, kw_only=True, omit_defaults=True):
     conversation: str | None = None
     seq: Count = 0
     id: Annotated[str, Meta(pattern=r"\A[0-9a-z-]{0,64}\Z")] = ""
+    learned: Annotated[str, Meta(pattern=r"\A(l[0-9a-f]{8})?\Z")] = ""  # names one of that entry's learned facts
     owner: str = ""  # another user's shelf
     start: Count
     end: Count
@@ -51,6 +52,7 @@ class Header(Tagged, tag="backstory-export"):
 class Conversation(Tagged, kw_only=True, tag="conversation"):
     id: str
     title: str | None = None
+    titled_through: Count = 0
     metadata: Json = {}
     updated_at: Time
     entries: Count  # how many `Entry` and `Erased` lines follow
@@ -87,8 +89,6 @@ class Erased(Tagged, kw_only=True, tag="erased"):
     aside: bool = False
     side: bool = False
     by_user: bool = field(default=False, name="question")
-    reply: bool = False
-    mark: Annotated[str, Meta(pattern=r"\A([0-9a-f]{12})?\Z")] = ""  # of an assistant's message
 
 
 class Note(Tagged, kw_only=True, tag="note"):
@@ -122,8 +122,24 @@ class Dismissed(Tagged, kw_only=True, tag="dismissed"):
     passages: list[Source]
 
 
+class Learned(Tagged, kw_only=True, tag="learned"):
+    basis: Source
+    text: str
+    kind: FactKind
+    replaces: list[Source] = []
+    expires: Time | None = None
+
+
+class Bookmark(Tagged, kw_only=True, tag="bookmark"):
+    """How far a learner has read a conversation, and its recaps by the last seq that each covers."""
+
+    conversation: str
+    seq: Count
+    recaps: list[tuple[Seq, str]] = []
+
+
 class End(Tagged, tag="end"):
     pass
 
 
-AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | Dismissed | End
+AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | Dismissed | Learned | Bookmark | End

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from backstory.formats.reading import MARK_LENGTH
 from backstory.ledger.conversations import digests, traces
 from backstory.ledger.conversations.amendments import with_left_out
 from backstory.ledger.conversations.append import extend
+from backstory.ledger.conversations.blurring import DIGITS, with_blurred
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Line, Quote, Record, moment, trail_of
@@ -49,10 +49,12 @@ class Merge:
         self._adopt_digests()
         self._adopt_traces()
         file, head = self._file, self.head
+        title = None if file.titled_through and self.withheld else file.title  # a learned one may tell what was erased
+        if title and title != head.title and (self._newer or not head.title):
+            head = replace(head, title=title, titled_through=head.last if file.titled_through else 0)
         self.head = replace(
             head,
             id=self._log.id,
-            title=(file.title or head.title) if self._newer else (head.title or file.title),
             metadata=head.metadata | file.metadata if self._newer else head.metadata | (file.metadata | head.metadata),
             habits=head.habits or file.habits,
             revision=head.revision + self.writes.withdraws,
@@ -68,12 +70,12 @@ class Merge:
             batches[record.batch].append(record)
         # A conversation that was erased whole, and whose id was used again, has only hashes to go by.
         barring = (trace for trace, version in self._traces.items() if erasures.bars_trace(version))
-        barred = {trace[-MARK_LENGTH:] for trace in barring} if erasures.bars_log(self._log.key) else set()
+        barred = set(map(traces.own_digits, barring)) if erasures.bars_log(self._log.key) else set()
         last = 0 if self._is_same_as_erased() else self._before.last
         for line in self._file.lines:
             record = line.record
             stored = batches[record.batch].popleft() if batches.get(record.batch) else None
-            was_erased = not record.erased and (stored.erased if stored else record.mark in barred)
+            was_erased = not record.erased and (stored.erased if stored else record.mark[:DIGITS] in barred)
             if was_erased and (erasures.bars_entries or not stored):
                 self.withheld += 1
                 self._clean_through = min(self._clean_through, record.seq - 1)
@@ -90,8 +92,8 @@ class Merge:
         """Tell whether this restores the very entries that were erased, which may then have their numbers back."""
         if self._before.id or not self._file.native:
             return False
-        marks = {"", *(trace[-MARK_LENGTH:] for trace in self._traces)}
-        return all(record.mark in marks for record, _ in self._file.lines if record.seq <= self._before.last)
+        marks = {"", *map(traces.own_digits, self._traces)}
+        return all(record.mark[:DIGITS] in marks for record, _ in self._file.lines if record.seq <= self._before.last)
 
     def _choose_branch(self) -> tuple[bool, bool]:
         """Tell whether the file's branch becomes the live one, and whether new entries go after the live one."""
@@ -150,12 +152,20 @@ class Merge:
                 ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
         self.added = sum(not line.record.erased for line in numbered)
         if self._refilled:
+            self._unmute({self.seqs[line.record.seq] for line in self._refilled})
             self.writes.unread(from_start=True)
             self._rewrite_from(min(self.seqs[line.record.seq] for line in self._refilled))
         if self.writes.puts:
             end = ends[tip := self._tip()]
             self.head = replace(self.head, tip=tip, user_seq=end.user_seq, trail=end.trail, exchange=None)
+            is_unasked = end.user_seq in self._stored and self._stored[end.user_seq].erased
+            self.head = replace(self.head, erased_user_seq=end.user_seq if is_unasked else 0)
             self.head = with_left_out(self.head, (line.record for line in numbered))
+
+    def _unmute(self, asked: set[int]) -> None:
+        for record in self._stored.values():
+            if record.muted and record.user_seq in asked and not record.erased:
+                self.writes.record(replace(record, muted=False))
 
     def _tip(self) -> int:
         return max((record.seq for record in self._stored.values() if record.on_branch), default=0)
@@ -176,16 +186,20 @@ class Merge:
         """Keep the hashes that stop a resend from storing erased text, but not those of what is back."""
         has_tombstones = any(record.erased for record in self._stored.values()) and self._before.id
         back = {
-            record.mark for record, _ in self._refilled + ([] if has_tombstones else self._new) if not record.erased
+            record.mark[:DIGITS]
+            for record, _ in self._refilled + ([] if has_tombstones else self._new)
+            if not record.erased
         }
         brought = self._file.erased if not self._before.id or any(r.erased for r, _ in self._new) else ()
         self.writes.withdraws |= bool(brought)  # a turn looks for them only on a shelf with an epoch
-        traces.lift(self._log, (trace for trace in self._traces if trace[-MARK_LENGTH:] in back), self.writes)
-        traces.leave(self._log, brought, self.writes)
+        traces.lift(self._log, (trace for trace in self._traces if traces.own_digits(trace) in back), self.writes)
+        traces.leave(self._log, short := set(map(traces.shortened, brought)), self.writes)
+        self.head = with_blurred(self.head, map(traces.own_digits, short))
 
 
 def _after(end: Head, record: Record) -> Head:
-    return Head(user_seq=record.user_seq, trail=trail_of(end.trail + record.mark))
+    erased_user_seq = record.seq if record.erased and record.user_seq == record.seq else end.erased_user_seq
+    return Head(user_seq=record.user_seq, erased_user_seq=erased_user_seq, trail=trail_of(end.trail + record.mark))
 
 
 def _runs(numbered: Iterable[Line]) -> Iterator[list[Line]]:

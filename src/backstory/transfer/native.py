@@ -92,6 +92,7 @@ def _transcript(line: lines.Conversation) -> Transcript:
         trim=line.trim,
         digests=[_digest(digest) for digest in line.digests],
         erased=line.erased,
+        titled_through=line.titled_through,
         habits=_habits(line.habits),
     )
 
@@ -119,13 +120,14 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
     if line.seq <= max(previous, line.parent):
         raise InvalidInput(f"The seq {line.seq} must be above those of its parent and of the entry before it.")
     if isinstance(line, lines.Erased):
-        record = Record({}, "chat", 0.0, mark=line.mark, erased=True)
+        record = Record({}, "chat", 0.0, erased=True)
         reading = Reading("user" if line.by_user else "assistant")
     else:
         record, reading = draft(FORMATS[line.format], line.message, seconds(line.at, 0), None)
         record = replace(
             record,
             mark=replace(reading, calls=()).mark() if line.interrupted else record.mark,
+            reply=line.reply,
             speaker=limits.checked_json(line.speaker, "speaker"),
             interrupted=line.interrupted,
             prefix=limits.checked_json(line.thinking_prefix, "thinking_prefix"),
@@ -134,7 +136,7 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
             resent=line.resent and _resent(line.resent),
         )
         transcript.recalled[line.seq] = _sources(line.recalled)
-    linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch, reply=line.reply)
+    linked = replace(record, seq=line.seq, parent=line.parent, batch=line.batch)
     transcript.lines.append(Line(replace(linked, aside=line.aside, side=line.side), reading))
 
 
@@ -158,7 +160,9 @@ def _stamp(stamp: Stamp | None) -> Stamp | None:
     return stamp
 
 
-def _item(line: lines.Note | lines.Thread | lines.Replay | lines.Dismissed) -> Item:
+def _item(line: lines.Note | lines.Thread | lines.Replay | lines.Dismissed | lines.Learned | lines.Bookmark) -> Item:
+    if isinstance(line, lines.Learned | lines.Bookmark):
+        limits.checked_json(line, "learner's line")
     if isinstance(line, lines.Replay):
         _sources(line.recalled)
         _stamp(line.stamp)

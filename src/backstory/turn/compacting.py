@@ -44,14 +44,10 @@ def compact_if_due(
 
 
 def _summarizer(services: Services, request: Request) -> Summarizer | None:
-    setting, origin = services.summarize, request.origin
+    setting = services.summarize
     if callable(setting):
         return FunctionSummarizer(setting)
     if setting is False:
         return None
-    if origin.post is None:
-        return origin.summarizer
-    model = setting or request.model
-    return ModelSummarizer(
-        request.wire, model, dict(request.body), origin.post, request.host, services.window(request, model)
-    )
+    scribe = services.scribe(request, setting)
+    return ModelSummarizer(scribe) if scribe else request.origin.summarizer

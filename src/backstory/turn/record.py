@@ -82,4 +82,6 @@ def record(services: Services, log: Log, addition: Addition, view: View) -> Reco
         events.emit(Saved(user, log.id, entries))
     if user is not None:
         services.derive_later(log.shelf)
+        if services.learning:
+            services.learning.notice(log, sum(line.reading.role == "user" for line in recorded.lines))
     return recorded

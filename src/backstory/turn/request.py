@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from backstory.compaction.scribes import Scribe
 from backstory.compaction.summarizers import Summarizer
 from backstory.formats import context
 from backstory.formats.base import Format
@@ -46,11 +47,12 @@ class Scope:
 @dataclass(frozen=True, slots=True)
 class Origin:
     endpoint: str = ""
-    post: Callable[[Json], Json] | None = None  # sends a summary's request the same way, from a background thread
+    post: Callable[[Json], Json] | None = None  # sends a scribe's request the same way, from a background thread
     loop_thread: int | None = None  # the thread whose event loop `post` needs
     idempotency_key: str = ""  # as a hash
     retried: bool = False  # an SDK says that it has sent this request before
-    summarizer: Summarizer | None = None  # for a caller that has no client to `post` with
+    summarizer: Summarizer | None = None  # the caller's own function
+    scribe: Callable[[str | None], Scribe | None] | None = None  # a framework's model, or the one with this name
     framework: str = ""  # messages that name it in their "framework" field hold parts that only it can send
     account: str = ""  # a hash of the credentials
 

@@ -49,6 +49,8 @@ class RoundTrip(ABC):
             self._services.events.emit(rescued)
         if not scope.save:
             return NOTHING_RECORDED
+        if self._services.learning:
+            self._services.offer_model(self.request)
         with traced("save"):
             return self._record(reply)
 

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from backstory.briefing.learning.learners import ModelLearner
+from backstory.briefing.learning.service import Learning
 from backstory.briefing.service import Briefer
 from backstory.compaction.compactor import Compactor
+from backstory.compaction.scribes import ModelScribe, Scribe, terms_of
 from backstory.compaction.summarizers import SummarizeSetting
 from backstory.compaction.windows import Window, Windows
 from backstory.events import Events
@@ -33,15 +36,36 @@ class Services:
     briefing_tokens: int
     compactor: Compactor
     summarize: SummarizeSetting
+    learning: Learning | None  # None if it is off
 
     def load(self, scope: Scope, limit: int) -> Loaded:
         log = scope.log
-        return self.tails.load(log, scope.also, limit, self.wanted(scope.user, log.key))
+        loaded = self.tails.load(log, scope.also, limit, self.wanted(scope.user, log.key))
+        if scope.save:
+            log.shelf.announce(loaded.tail.view.version)
+        return loaded
 
     def window(self, request: Request, model: str) -> Window:
         """Where the endpoint and the account are not known, a window is one conversation's own."""
         origin = request.origin
         return self.windows.of(origin.endpoint, origin.account or request.key, model)
+
+    def scribe(self, request: Request, model: str | None) -> Scribe | None:
+        """Return the named model, or else the request's own, reached the way that the request came."""
+        origin, wire = request.origin, request.wire
+        if origin.post is None:
+            return origin.scribe(model) if origin.scribe else None
+        model = model or request.model
+        terms = terms_of(wire, request.body)
+        return ModelScribe(wire, model, terms, origin.post, request.host, self.window(request, model))
+
+    def offer_model(self, request: Request) -> None:
+        """Let the user's messages be learned from with this request's model."""
+        learning, shelf = self.learning, request.scope.shelf
+        if learning and learning.wants_a_model and shelf and (scribe := self.scribe(request, learning.model)):
+            window, scope = self.window(request, scribe.model), request.scope
+            learner = ModelLearner(scribe, window, scope.context_tokens, scope.zone, request.origin.loop_thread)
+            learning.offer(shelf, learner)
 
     def derive_later(self, shelf: Shelf) -> None:
         """Have what was written to a user's shelf indexed, and read for facts."""

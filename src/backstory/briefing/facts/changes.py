@@ -35,7 +35,7 @@ class Links(NamedTuple):
 def links(table: Table, cosines: Floats, sureness: Array) -> Links:
     """The table is oldest first. A `sureness` of 1 is enough for the profile."""
     statements, linked = table.statements, Links({}, [], set())
-    sources = np.unique([each.passage.id for each in statements], return_inverse=True)[1]
+    sources = np.unique([ids.source_of(each.passage.id) for each in statements], return_inverse=True)[1]
     speakers = np.unique([each.speaker or "" for each in statements], return_inverse=True)[1]
     topics = table.topics @ table.topics.T
     related = ((topics >= _RELATED_TOPICS) | (cosines >= _NEAR)) & (speakers[:, None] == speakers)

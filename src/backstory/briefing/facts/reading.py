@@ -6,13 +6,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from backstory import tokens
 from backstory.briefing.facts import networks, sentences, wording
 from backstory.briefing.facts.networks import OUTPUTS, VECTOR_SIZE, sigmoid
 from backstory.briefing.facts.statement import Statement
 from backstory.briefing.facts.topics import KIND_OF, TOPICS
-from backstory.ledger.rows import Passage
+from backstory.ledger.rows import LearnedRow, Passage
 from backstory.ledger.sources import Source
 from backstory.recall.arrays import Floats
 from backstory.recall.embed.encoder import Encoder
@@ -67,6 +68,8 @@ class Sentence(NamedTuple):
 def read(source: Source, language: str, encoder: Encoder | Multilingual | None) -> Read:
     """Only English can be read without an encoder."""
     text = source.text
+    if source.learned:
+        return Read([_learned(source, source.learned, language, encoder)])
     if source.role == "note":
         [whole] = _judge(text, [(0, min(len(text), _NOTE_CHARACTERS))], encoder, always=True)
         return Read([statement(source, language, whole._replace(end=len(text)))])
@@ -87,6 +90,26 @@ def read(source: Source, language: str, encoder: Encoder | Multilingual | None) 
         ],
         bool(chances[:, OPENS].max() >= _PRETENDS),
         bool(chances[:, CLOSES].max() >= _STOPS_PRETENDING),
+    )
+
+
+def _learned(source: Source, row: LearnedRow, language: str, encoder: Encoder | Multilingual | None) -> Statement:
+    """It is compared with others by the user's own sentence, since the networks know the first person."""
+    [whole] = _judge(row.said, [(0, len(row.said))], encoder, always=True)
+    said = statement(replace(source, text=row.said), language, whole)
+    own = statement(source, language, whole._replace(end=len(source.text)))
+    of_its_kind = [i for i, topic in enumerate(TOPICS) if row.kind in (KIND_OF[topic], "other")]
+    topic = said.topic if said.topic in of_its_kind else max(of_its_kind, key=said.topics.__getitem__)
+    return replace(
+        own,
+        sureness=1.0,
+        change=said.change,
+        adds=said.adds,
+        topic=topic,
+        settings=(),
+        basis=row.basis,
+        covers=np.array([*words_of(language).ids(f"{row.quote} {row.text}")], "<u4").tobytes(),
+        replaces=row.replaces,
     )
 
 

@@ -24,6 +24,9 @@ class Statement(Struct, frozen=True, array_like=True, gc=False):
     corrects: tuple[Passage, ...] = ()
     message: int = 0  # a hash of its source's text
     settings: tuple[int, ...] = ()  # hashes of it with the text just before it, and with that just after
+    basis: Passage | None = None  # a learned fact's quote
+    covers: bytes = b""  # uint32: the terms of that quote and of its own text
+    replaces: tuple[Passage, ...] = ()  # what its learner said that it makes untrue
 
 
 encode = msgspec.msgpack.Encoder().encode

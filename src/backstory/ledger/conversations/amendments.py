@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from backstory.ledger.conversations import digests
+from backstory.ledger.conversations.blurring import blurred
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Record, Spoken, Stretches
@@ -37,8 +38,8 @@ class Amendments(NamedTuple):
             writes.record(record := replace(record, aside=place.aside, side=place.side))
             for line in record.lines():
                 writes.quoting(seq, line.reading)
-        for each in self.spoken:
-            writes.spoken(*each)
+        for mark, seq, spoken in self.spoken:
+            writes.spoken(mark, seq, replace(spoken, trail=blurred(spoken.trail, head)))
         if 0 < self.rewritten_from <= head.digest:
             writes.drop_digests_after(self.rewritten_from - 1)
         return self.head(log, head)

@@ -17,6 +17,7 @@ from backstory.formats.reading import MARK_LENGTH, Reading, fingerprint
 from backstory.ledger import ids, sources
 from backstory.ledger.conversations import digests
 from backstory.ledger.conversations.amendments import Amendments
+from backstory.ledger.conversations.blurring import UNBOUND, blurred
 from backstory.ledger.conversations.branches import plan_move
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.threads import Links
@@ -131,6 +132,8 @@ def _commit(log: Log, addition: Addition, began: View, view: View) -> Appended |
     if addition.trail[1] and addition.trail[0] == head.tip:
         head = replace(head, trail=addition.trail[1])
     exchange = addition.exchange and replace(addition.exchange, parent=head.tip)
+    if exchange and any(line.record.erased for line in addition.lines):
+        exchange = replace(exchange, request="")
     head, lines = extend(log, head, addition.lines, addition.batch, writes)
     head = replace(
         head,
@@ -167,13 +170,18 @@ def _beside(log: Log, head: Head, addition: Addition, writes: Writes) -> tuple[H
 def extend(log: Log, head: Head, new: Sequence[Line], batch: str, writes: Writes) -> tuple[Head, list[Line]]:
     """Number the new lines after the head, add their rows to `writes`, and return the new head with them."""
     seq, parent, user_seq, trail = head.last, head.tip, head.user_seq, head.trail
-    end = seq + len(new)
-    lines = []
+    head, end, erased_user_seq = replace(head, id=log.id), seq + len(new), head.erased_user_seq
+    trail, lines = blurred(trail, head), []
     for record, reading in new:
         seq += 1
         user_seq = seq if reading.role == "user" else user_seq
-        follows, trail = record.follows or trail[-MARK_LENGTH:], trail_of(trail + record.mark)
+        follows = blurred(record.follows, head) or trail[-MARK_LENGTH:]
+        trail = trail_of(trail + blurred(record.mark, head))
         record = replace(record, seq=seq, parent=parent, user_seq=user_seq, batch=batch, follows=follows)
+        if record.erased and user_seq == seq:
+            erased_user_seq = seq
+        elif 0 < user_seq == erased_user_seq:
+            record = replace(record, muted=True, prefix=record.prefix and UNBOUND)
         writes.record(record.tombstone() if record.erased else record)
         if reading.role == "assistant" and record.mark:
             writes.spoken(record.mark, seq, Spoken(trail, end if record.reply else seq, record.reply))
@@ -183,7 +191,8 @@ def extend(log: Log, head: Head, new: Sequence[Line], batch: str, writes: Writes
     if log.shelf.user and user_seq != head.user_seq:
         writes.unread()
     updated = max([head.updated, *(line.record.at for line in lines)])
-    return replace(head, id=log.id, last=seq, tip=parent, user_seq=user_seq, trail=trail, updated=updated), lines
+    head = replace(head, last=seq, tip=parent, user_seq=user_seq, erased_user_seq=erased_user_seq)
+    return replace(head, trail=trail, updated=updated), lines
 
 
 def check_quoted(log: Log, addition: Addition, began: View, also: Sequence[Shelf]) -> None:
@@ -213,6 +222,6 @@ def _touches(erasure: Erasure, log: Log, addition: Addition) -> bool:
     if erasure.speaker in {speaker_hash(line.record.speaker) for line in addition.lines if line.record.speaker}:
         return True
     # A turn has read all of its own history, and a summary tells of all of its conversation.
-    whole = {ids.log_key_of(quote.id) for quote in addition.quoted if quote.section == "summary"}
+    whole = {ids.log_key_of(quote.id) for quote in addition.quoted if quote.section in ("summary", "recap")}
     whole |= {log.key} if addition.exchange else set()
     return not whole.isdisjoint(map(ids.log_key_of, erasure.ids)) or any(erasure.reaches(q.id) for q in addition.quoted)

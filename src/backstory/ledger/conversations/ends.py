@@ -18,6 +18,7 @@ class Ends(NamedTuple):
     head: Head
     records: list[Record]  # live ones, oldest first: the first few, the last few, and the user's newest
     digest: Digest | None
+    recap: tuple[int, str] | None  # with the last seq that it covers
 
 
 def _is_shown(record: Record) -> bool:
@@ -31,8 +32,9 @@ def read(shelf: Shelf, log_keys: Sequence[str]) -> list[Ends]:
         keys.under(kind, log_keys[0], limit=most, reverse=True)
         for kind, most in (("log", _LAST_RECORDS), ("digest", 1))
     ]
-    snapshot = shelf.read(list(map(keys.head, log_keys)), spans)
-    *firsts, last, digests = snapshot.spans
+    of_recaps = [keys.under("recap", log_key, limit=1, reverse=True) for log_key in log_keys]
+    snapshot = shelf.read(list(map(keys.head, log_keys)), of_recaps + spans)
+    recaps, (*firsts, last, digests) = snapshot.spans[: len(log_keys)], snapshot.spans[len(log_keys) :]
     heads = [decode(snapshot.rows[keys.head(log_key)], Head) for log_key in log_keys]
     rows = [{row[0]: row for row in first + ([] if number else last)} for number, first in enumerate(firsts)]
     newest = [keys.source(ids.entry_id(key, head.user_seq)) for key, head in zip(log_keys, heads, strict=True)]
@@ -44,5 +46,6 @@ def read(shelf: Shelf, log_keys: Sequence[str]) -> list[Ends]:
             decode(row, Record) for _, row in sorted((known | ({key: more[key]} if key in more else {})).items())
         )
         digest = decode(digests[0], Digest) if digests and not ends else None
-        ends.append(Ends(log_key, head, [record for record in records if _is_shown(record)], digest))
+        recap = next(((int(keys.parts(row[0])[1]), decode(row, str)) for row in recaps[len(ends)]), None)
+        ends.append(Ends(log_key, head, [record for record in records if _is_shown(record)], digest, recap))
     return ends

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from backstory.errors import AccessDenied
 from backstory.ledger import standing
 from backstory.ledger.conversations import adoption
+from backstory.ledger.conversations.blurring import with_blurred
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Record, Spoken
 from backstory.ledger.schema import keys
@@ -76,14 +77,10 @@ class Log:
         spans = [keys.between("said", f"{self.key}/{mark}", 0, through) for mark in marks]
         return [[decode(row, Spoken) for row in rows] for rows in self.shelf.read(spans=spans).spans]
 
-    def all_spoken(self) -> dict[int, tuple[str, Spoken]]:
-        """Return the mark and the row of each of the assistant's messages, erased ones too, by seq."""
-        rows = ((keys.parts(row[0]), row) for row in self.shelf.scan(keys.under("said", self.key)))
-        return {int(seq): (mark, decode(row, Spoken)) for (_, mark, seq), row in rows}
-
     def commit(self, view: View, head: Head, writes: Writes | None = None, durable: bool = True) -> View | None:
         """Write a new head and other rows, unless the head or the epoch has changed since `view`."""
         first, writes = not view.head.id, writes or Writes(self.key)
+        head = with_blurred(head)
         if self.shelf.user and (first or (head.updated, head.last) != (view.head.updated, view.head.last)):
             writes = Writes(self.key, dict(writes.puts), list(writes.deletes), writes.withdraws)
             head = writes.listed(head, view.version)

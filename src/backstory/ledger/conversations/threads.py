@@ -53,10 +53,11 @@ class Threads:
         """`ends` are the links of a request's last exchange, and `starts` those of its first, the surest first."""
         expected = next(filter(None, (self._expected.get(shelf.name + link) for link in ends)), set[str]())
         riders = {link: _replay(link) for link in replays}
-        snapshot = shelf.read(list({*map(_end, (*ends, *starts)), *riders.values(), *expected}), wanted)
+        snapshot = shelf.read(list({*map(end_key, (*ends, *starts)), *riders.values(), *expected}), wanted)
         rows = snapshot.rows
         end, start = (
-            next((decode(rows[_end(k)], ThreadEnd) for k in each if _end(k) in rows), None) for each in (ends, starts)
+            next((decode(rows[end_key(k)], ThreadEnd) for k in each if end_key(k) in rows), None)
+            for each in (ends, starts)
         )
         return Followed(
             replace(shelf, ahead=ReadAhead(expected, snapshot, set())),
@@ -69,14 +70,14 @@ class Threads:
     def expect(self, shelf: Shelf, log_key: str, links: Links) -> None:
         """Expect the next turn to read what this one read from `Followed.shelf`, and what it is about to store."""
         quotes = (quote for replay in links.replays.values() for quote in replay.quotes)
-        wanted = {*(shelf.ahead.asked if shelf.ahead else ()), keys.head(log_key), _end(log_key)}
+        wanted = {*(shelf.ahead.asked if shelf.ahead else ()), keys.head(log_key), end_key(log_key)}
         wanted.update(sources.keys_for(quotes))
         for link in links.ends:
             self._expected.put(shelf.name + link, wanted, len(wanted))
 
 
 def forked_from(shelf: Shelf, log_key: str) -> ThreadEnd | None:
-    return shelf.get(_end(log_key), ThreadEnd)
+    return shelf.get(end_key(log_key), ThreadEnd)
 
 
 def all_ends(shelf: Shelf) -> Iterator[tuple[str, ThreadEnd]]:
@@ -109,7 +110,7 @@ def restore(
 
 
 def _rows(ends: Mapping[str, ThreadEnd], replays: Mapping[str, RiderRow]) -> dict[str, bytes]:
-    rows = {_end(link): encode(end) for link, end in ends.items()}
+    rows = {end_key(link): encode(end) for link, end in ends.items()}
     return rows | {_replay(link): encode(rider if rider.stamp else rider.quotes) for link, rider in replays.items()}
 
 
@@ -118,7 +119,7 @@ def _rider(row: Row) -> RiderRow:
     return decode(row, RiderRow) if row[2].startswith(b"{") else RiderRow(decode(row, tuple[Quote, ...]))
 
 
-def _end(link: str) -> str:
+def end_key(link: str) -> str:
     return f"thread/{link}"
 
 

@@ -1,19 +1,39 @@
-"""What an erased message leaves, so that a resend does not store it again: its mark, after the mark before it."""
+"""What an erased message leaves, so that a resend does not store it again.
+
+A trace is the first digits of its mark, after those of the mark before it. That tells it from nearly any other message
+in its place, and is too little to tell one guess at it from many others.
+"""
 
 from collections.abc import Iterable, Sequence
 
+from backstory.formats.reading import MARK_LENGTH
 from backstory.ledger import ids
+from backstory.ledger.conversations.blurring import DIGITS
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Record
 from backstory.ledger.schema import keys
 
-_THREADS = "threads"
+THREADS = "threads"
+
+
+def after(before: str, mark: str) -> str:
+    return before[:DIGITS] + mark[:DIGITS]
+
+
+def own_digits(trace: str) -> str:
+    return trace[-DIGITS:]
+
+
+def shortened(trace: str) -> str:
+    """Format 1 has both marks whole."""
+    return after(trace[:-MARK_LENGTH], trace[-MARK_LENGTH:]) if len(trace) >= MARK_LENGTH else trace
 
 
 def of(record: Record) -> list[str]:
     """Return an entry's traces: as it was stored, and as its client resent it."""
-    return [record.follows + mark for mark in (record.mark, *(record.resent.marks if record.resent else ())) if mark]
+    marks = record.mark, *(record.resent.marks if record.resent else ())
+    return [after(record.follows, mark) for mark in marks if mark]
 
 
 def any_left(log: Log) -> bool:
@@ -27,7 +47,7 @@ def left(log: Log, traces: Sequence[str]) -> list[bool]:
 
 def left_in_threads(log: Log, traces: Sequence[str]) -> list[bool]:
     """Tell which of the traces are in any of its owner's threads."""
-    return _exist(log, _THREADS, traces)
+    return _exist(log, THREADS, traces)
 
 
 def all_of(log: Log) -> dict[str, int]:
@@ -45,7 +65,7 @@ def lift(log: Log, traces: Iterable[str], writes: Writes) -> None:
 
 def _keys(log: Log, traces: Iterable[str]) -> list[str]:
     # Threads fork, so an erased message can be resent to any of them.
-    groups = (log.key, _THREADS) if ids.is_thread_id(log.id) else (log.key,)
+    groups = (log.key, THREADS) if ids.is_thread_id(log.id) else (log.key,)
     return [f"erased/{group}/{trace}" for trace in traces for group in groups]
 
 

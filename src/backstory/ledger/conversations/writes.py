@@ -44,7 +44,7 @@ class Writes:
         for record in records:
             self.record(record)
             if record.aside and record.user_seq == record.seq:
-                self.deletes.append(derivations.facts_of(ids.entry_id(self.log_key, record.seq)))
+                self.deletes += derivations.facts_of(ids.entry_id(self.log_key, record.seq))
         if not all(record.aside for record in records):
             self.unread(from_start=True)
 
@@ -71,8 +71,9 @@ class Writes:
         self.puts[keys.numbered("digest", self.log_key, digest.covers_through)] = encode(digest)
 
     def withdraw_after(self, seq: int) -> None:
-        """Note that entries after this seq change, which takes the digests that cover them."""
+        """Note that entries after this seq change, which takes the digests and recaps that cover them."""
         self.drop_digests_after(seq)
+        self.deletes.append(derivations.recaps_after(self.log_key, seq))
         self.withdraws = True
 
     def drop_digests_after(self, seq: int) -> None:

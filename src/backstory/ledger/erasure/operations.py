@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 
 from msgspec.structs import replace
 
-from backstory.ledger import ids, notes
+from backstory.ledger import details, ids, notes
 from backstory.ledger.conversations import adoption
 from backstory.ledger.conversations.append import speaker_hash
-from backstory.ledger.conversations.log import Log
+from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.erasure.plan import Plan
 from backstory.ledger.rows import Erasure, Record
 from backstory.ledger.schema import keys
@@ -19,29 +20,42 @@ from backstory.records import Erased
 from backstory.stores.protocol import Commit
 
 
-def forget_entry(log: Log, seq: int) -> Erased:
-    """Erase the entry, and the copies of it that regenerating or retrying set aside, which no search would find."""
+def forget(shelf: Shelf, named: Iterable[str]) -> Erased:
+    """Erase entries, notes and conversations' details. An id that names nothing is passed over."""
+    wanted = sorted(set(named))
 
     def fill(plan: Plan) -> None:
-        view, record = log.view(), log.record(seq)
-        if record is None or record.erased:
-            return
-        others = plan.records(log.key, view.head) if view.head.revision and record.mark else []
-        copies = [other for other in others if other.aside and other.mark == record.mark and other.seq != seq]
-        plan.remove_entries(log.key, view.head, view.written, [record, *copies])
-
-    return _erase(log.shelf, fill)
-
-
-def forget_note(shelf: Shelf, note_id: str) -> Erased:
-    """Erase the note, and with a current note the older ones that it superseded."""
-
-    def fill(plan: Plan) -> None:
-        family = notes.stored(shelf, ids.family_of(note_id))
-        named = [note for note in family if note.id == note_id]
-        plan.remove_notes(family if named and not named[0].superseded else named)
+        for note_id in filter(ids.is_note_id, wanted):
+            _name_note(plan, note_id)
+        for log_key, group in groupby((each for each in wanted if not ids.is_note_id(each)), ids.log_key_of):
+            of_log, log = list(group), Log(shelf, log_key)
+            seqs = [seq for _, seq in filter(None, map(ids.parse_entry_id, of_log))]
+            parts = list(filter(None, map(ids.parse_detail_id, of_log)))
+            if not (seqs or parts):
+                continue
+            view = log.view()
+            _name_entries(plan, log, view, seqs)
+            stored = {detail for detail, _ in details.of(shelf, log_key, view.head)} if parts else set()
+            for detail in stored.intersection(parts):
+                plan.remove_detail(view.head, view.written, detail)
 
     return _erase(shelf, fill)
+
+
+def _name_entries(plan: Plan, log: Log, view: View, seqs: Iterable[int]) -> None:
+    """Their copies that regenerating or retrying set aside go too, since no search would find those."""
+    records = [record for record in map(log.record, seqs) if record and not record.erased]
+    marks = {record.mark for record in records} - {""}
+    others = plan.records(log.key, view.head) if view.head.revision and marks else []
+    copies = [other for other in others if other.aside and other.mark in marks]
+    plan.remove_entries(log.key, view.head, view.written, [*records, *copies])
+
+
+def _name_note(plan: Plan, note_id: str) -> None:
+    """With a current note go the older ones that it superseded."""
+    family = notes.stored(plan.shelf, ids.family_of(note_id))
+    named = [note for note in family if note.id == note_id]
+    plan.remove_notes(family if named and not named[0].superseded else named)
 
 
 def erase_log(log: Log) -> Erased:

@@ -3,9 +3,10 @@
     head/LOG                Head: a conversation's state
     log/LOG/SEQ             Record: an entry
     said/LOG/MARK/SEQ       Spoken: finds an assistant message that a client resends
-    erased/LOG/MARKS        empty: a trace, which says that this message, after that one, was erased
-    erased/threads/MARKS    the same for all threads, since they fork
+    erased/LOG/TRACE        empty: says that a message like this, after one like that, was erased
+    erased/threads/TRACE    the same for all threads, since they fork
     lease/LOG               when the process that is summarising must have finished
+    lease/learning          the same for the process that is learning
     opened                  empty: written when a conversation begins, so that an erasure can tell
     adopting/LOG/           the name of the anonymous shelf that this conversation is being moved from
     adopted                 on an anonymous shelf: the name of the shelf that took its conversation over
@@ -26,7 +27,10 @@ Derived rows, whose keys name their sources (see `derivations`):
     facts/ID/               where the source states facts about its speaker, and what kind they are
     dismissed/ID/           the source's passages that the user took out of the profile
     digest/LOG/SEQ          Digest: a summary of the log up to this seq
-    unread/LOG/, unread/ID/ empty: this log or note has text that is yet to be read for facts
+    learned/ID.SUFFIX       LearnedRow: a fact that a learner found in this entry. That is the fact's ID
+    recap/LOG/SEQ           a string: the learner's recap of the log up to this seq
+    bookmark/LOG/           Bookmark: how far the learner has read the log
+    unread/LOG/, unread/ID/ empty: this log, note or learned fact has text that is yet to be read for facts
     read/LOG/               Progress: how far the log has been read
     rough/LOG/, rough/ID/   empty: it was read without the encoder, so one that has it reads it again
 """
@@ -53,6 +57,11 @@ def under(*parts: str, limit: int | None = None, reverse: bool = False) -> Span:
 
 def starting(kind: str, start: str) -> Span:
     return Span(f"{kind}/{start}", f"{kind}/{start}~")
+
+
+def of_source(kind: str, source_id: str) -> Span:
+    """The rows of one kind that a source has, with those of its learned facts."""
+    return Span(f"{kind}/{source_id}.", f"{kind}/{source_id}/~")
 
 
 def only(key: str) -> Span:
@@ -89,6 +98,7 @@ def erasure(epoch: int) -> str:
 
 
 def source(source_id: str) -> str:
-    """The key of the entry or note with this id."""
-    entry = ids.parse_entry_id(source_id)
-    return numbered("log", *entry) if entry else f"note/{source_id}"
+    """The key of the entry, note or learned fact with this id."""
+    if entry := ids.parse_entry_id(source_id):
+        return numbered("log", *entry)
+    return f"learned/{source_id}" if ids.is_learned_id(source_id) else f"note/{source_id}"

@@ -13,14 +13,14 @@ from typing import Self
 from backstory.errors import Conflict, StoreError
 from backstory.formats.base import Reply
 from backstory.ledger import ids, standing
-from backstory.ledger.conversations import threads, traces
+from backstory.ledger.conversations import links, threads, traces
 from backstory.ledger.conversations.append import Addition
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.threads import Followed, Links
 from backstory.ledger.rows import Head, RiderRow, ThreadEnd
 from backstory.recall.values import ShelfAt
 from backstory.tracing import traced
-from backstory.turn import links, rider
+from backstory.turn import rider
 from backstory.turn.incoming import Incoming
 from backstory.turn.last_request import LastRequest, Ridden
 from backstory.turn.recall import Attached, Surroundings, attach, newest_of_user, unfitted
@@ -91,13 +91,17 @@ class ApplicationOwned(Riding):
     def _store(self, reply: Reply) -> Recorded:
         request, carried, asked = self.request, self._carried, self.attached.lines
         log, view, forked = _destination(request, carried)
-        if forked:
-            follows = request.incoming.mark_before(carried.length) or _mark_at(log, forked)
+        incoming, left = request.incoming, partial(traces.left_in_threads, log)
+        before, is_new = _said(incoming, carried.replied, carried.replied + 1), not view.head.id
+        if forked or (is_new and carried.length):
+            follows = incoming.mark_before(carried.length) or (_mark_at(log, forked) if forked else "")
             asked = following(follows, asked)
-            asked = withhold_erased(asked, follows, partial(traces.left_in_threads, log)) if view.epoch else asked
+            asked = withhold_erased(asked, follows, left) if view.epoch else asked
+        # No link may be a hash of what was erased.
+        if view.epoch and before and left([traces.after(incoming.mark_before(carried.replied), before[0][1])])[0]:
+            before = []
         lines = with_reply(request, asked, reply)
-        before = _said(request.incoming, carried.replied, carried.replied + 1)
-        said = [*before, *((line.reading, line.record.mark) for line in lines)]
+        said = [*before, *((line.reading, "" if line.record.erased else line.record.mark) for line in lines)]
         ends = [*links.of_exchange(said), *map(links.of_reply, reply.continued_by)]
         # Also when nothing rode on it, since an earlier exchange in the same words may have left quotes there.
         replays = {
@@ -128,6 +132,8 @@ def _load(services: Services, request: Request, carried: _Carried) -> _Carried:
         expires = min(filter(None, [*expiries, last.state[1] if last and settled else math.inf]))
         state = () if request.scope.also else (followed.standing.epoch, expires)
         services.last_requests.keep(request.key, LastRequest(incoming, state, (), ridden, carried.replied))
+    if request.scope.save:
+        followed.shelf.announce(followed.standing.version)
     view = Log(followed.shelf, followed.end.log_key).view() if followed.end else None
     return _Carried(carried.replied, carried.length, followed, view, ridden)
 

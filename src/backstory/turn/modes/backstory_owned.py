@@ -55,6 +55,7 @@ class BackstoryOwned(RoundTrip):
         if (start := made.prompt.start) > tail.view.head.cut:
             append(tail.log, Addition(lines=[], trim=start, amendments=self._with_rider(Amendments())), tail.view)
             self._services.events.emit(Trimmed(scope.user, scope.conversation, start))
+        self._services.offer_model(self.request)
         compact_if_due(self._services, self.request, tail, made.prompt, made.budget, [], made.fitted.for_briefing)
 
     def brief_ahead(self) -> Rider:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from backstory import tokens
+from backstory.formats.plainer import FILLERS
 from backstory.formats.reading import Content, Reading
 from backstory.formats.repair import clip
 from backstory.records import Digest, Json
@@ -71,6 +72,8 @@ class Prompt:
             plain = sum(len(step.render(style).messages) for step in steps if step.last_seq <= unsigned_through)
             messages = wire.unsigned(messages[:plain]) + messages[plain:]
         if not self.summary or self.provider_summarised:
+            if steps and steps[0].lines[0].record.muted and not self.provider_summarised:
+                return wire.write(FILLERS["user"]) + messages  # or it would open with a reply or a call
             return messages
         # Inside the first message where possible, since some chat templates refuse two user messages in a row.
         if messages and messages[0].get("role") == "user":

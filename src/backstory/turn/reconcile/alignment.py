@@ -99,7 +99,8 @@ class _Alignment:
             return list(positions)
         incoming, stored = self._incoming, {slot.mark for slot in self._slots}
         unknown = [position for position in positions if incoming.mark(position) not in stored]
-        left = traces.left(self._log, [incoming.mark_before(i) + incoming.mark(i) for i in unknown]) if unknown else []
+        wanted = [incoming.mark(i) and traces.after(incoming.mark_before(i), incoming.mark(i)) for i in unknown]
+        left = traces.left(self._log, wanted) if unknown else []
         erased = set()
         for position, has_trace in zip(unknown, left, strict=True):
             if has_trace or (position - 1 in erased and incoming.reading(position).role == "assistant"):

@@ -6,7 +6,8 @@ from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from backstory.formats.likeness import is_reworked
-from backstory.formats.reading import MARK_LENGTH, Reading
+from backstory.formats.reading import Reading
+from backstory.ledger.conversations import blurring
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Head, Record, Spoken, trail_of
 from backstory.turn.incoming import Incoming
@@ -61,7 +62,7 @@ def find(log: Log, head: Head, incoming: Incoming, after: int | None) -> Anchor 
 def _exact(log: Log, head: Head, incoming: Incoming, after: int | None) -> Anchor | None:
     positions = incoming.assistants()
     batch = list(islice(positions, 1))
-    if after is None and head.trail.endswith(incoming.trail(batch[0])):
+    if after is None and _ends_with(head.trail, incoming.trail(batch[0])):
         return Anchor(batch[0], head.tip, head.trail, head.exchange is not None, True, Fit.ALL)
     prefill_from = incoming.last_prompting() + 1
     while batch:
@@ -74,25 +75,22 @@ def _exact(log: Log, head: Head, incoming: Incoming, after: int | None) -> Ancho
     return None
 
 
+def _ends_with(trail: str, end: str) -> bool:
+    return trail.endswith(end) or (len(trail) >= len(end) and all(blurring.agreement(trail, end)))
+
+
 def _best(incoming: Incoming, position: int, candidates: list[Spoken]) -> Anchor:
     trail = incoming.trail(position)
 
     def closeness(spoken: Spoken) -> tuple[int, int, int]:
-        agreement = _agreement(trail, spoken.trail)
+        agreement = blurring.agreement(trail, spoken.trail)
         return [*agreement, False].index(False), sum(agreement), spoken.end
 
     best = max(candidates, key=closeness)
-    agreement, is_telling = _agreement(trail, best.trail), _is_telling(incoming.reading(position))
+    agreement, is_telling = blurring.agreement(trail, best.trail), _is_telling(incoming.reading(position))
     is_sure = is_telling or len(agreement) == 1 or any(agreement[1:])
     fit = Fit.ALL if all(agreement) and len(best.trail) >= len(trail) else Fit(is_telling or all(agreement[:2]))
     return Anchor(position, best.end, trail_of(best.trail[: -len(trail)] + trail), best.reply, is_sure, fit)
-
-
-def _agreement(one: str, other: str) -> list[bool]:
-    """Compare two trails mark by mark, from their ends."""
-    one, other = one[::-1], other[::-1]
-    starts = range(0, min(len(one), len(other)), MARK_LENGTH)
-    return [one[i : i + MARK_LENGTH] == other[i : i + MARK_LENGTH] for i in starts]
 
 
 def _is_telling(reading: Reading) -> bool:
@@ -154,7 +152,7 @@ def _signs(reply: _Reply, incoming: Incoming, position: int, exact: Anchor | Non
     if question < 0 or asked is None:
         return _Signs(False, has_the_words, reply.end == head.tip, is_telling)
     is_in_place = (
-        (not asked.erased and asked.follows == incoming.mark_before(question))
+        (not asked.erased and blurring.agree(asked.follows, incoming.mark_before(question)))
         or (question == 0 and reply.end == head.tip)
         or (exact is not None and exact.position < position and asked.parent == exact.end)
     )

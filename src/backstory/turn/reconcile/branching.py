@@ -8,6 +8,7 @@ from backstory.formats.base import json_text
 from backstory.formats.likeness import is_same, resemblance
 from backstory.formats.reading import fingerprint
 from backstory.ledger.conversations.append import Branching
+from backstory.ledger.conversations.blurring import agree
 from backstory.ledger.conversations.branches import Move, plan_move
 from backstory.ledger.rows import Habits, Line, Record
 from backstory.recall.text.language import is_small_talk
@@ -44,7 +45,7 @@ def habits_after(habits: Habits | None, request: Request, setup: str, resends: b
     opening = request.incoming.mark(0)
     if habits is None:
         return Habits(setup, True, resends, opening)
-    is_whole = starts_anew or (resends and opening == habits.opening)
+    is_whole = starts_anew or (resends and agree(opening, habits.opening))
     return Habits(setup, setup == habits.setup, resends or starts_anew, opening if is_whole else "")
 
 

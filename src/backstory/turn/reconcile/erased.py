@@ -40,15 +40,17 @@ def withhold_erased(
     `before` is the mark that the lines follow, and `left` tells which traces an erasure left. No trace knows a reworked
     copy, so a reply goes with its question, and so does the first exchange if the log has a gap in its place.
     """
-    wanted = []
+    wanted, befores = [], []
     for record, _ in lines:
-        wanted.append(before + record.mark)
+        befores.append(before)
+        wanted.append(traces.after(before, record.mark) if record.mark else "")
         before = record.mark or before
     asked = max((i for i, line in enumerate(lines) if line.reading.role != "assistant"), default=0)
     answered = max((i for i in range(asked) if lines[i].reading.role == "assistant"), default=-1)  # not by a prefill
     kept, was_erased = [], False
     for i, (line, has_trace) in enumerate(zip(lines, left(wanted), strict=True)):
         is_reply = line.reading.role == "assistant"
+        line = following(befores[i], [line])[0] if was_erased else line
         was_erased = has_trace or (i <= answered and (at_a_gap or (is_reply and was_erased)))
         at_a_gap = at_a_gap and not is_reply
         if not was_erased:

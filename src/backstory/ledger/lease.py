@@ -1,18 +1,17 @@
-"""Lets one process at a time summarise a conversation, so that two do not both pay."""
+"""Lets one process at a time summarise a conversation, or learn from a user, so that two do not both pay."""
 
 import time
 
-from backstory.ledger.conversations.log import Log
 from backstory.ledger.schema import keys
-from backstory.ledger.shelf import until_won
+from backstory.ledger.shelf import Shelf, until_won
 from backstory.stores.protocol import Commit
 
 _SECONDS = 12  # how long a killed process keeps the others waiting
 
 
 class Lease:
-    def __init__(self, log: Log) -> None:
-        self._shelf, self._key = log.shelf, f"lease/{log.key}"
+    def __init__(self, shelf: Shelf, name: str) -> None:
+        self._shelf, self._key = shelf, f"lease/{name}"
         self._mine = b""
         self._renew_at = 0.0
 
