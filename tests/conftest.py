@@ -69,6 +69,12 @@ def redis_server():
 
 
 @pytest.fixture(scope="session")
+def valkey_server():
+    with running(servers.Redis(name="valkey-server")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def redis_tls_server():
     with running(servers.Redis(tls=True)) as server:
         yield server

@@ -34,9 +34,10 @@ class Missing(Exception):
 
 def program(name):
     folders = [os.environ["PATH"], "/usr/sbin", *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)]
+    folders.append(str(Path(__file__).parents[1] / ".tools/valkey/bin"))
     if found := shutil.which(name, path=os.pathsep.join(folders)):
         return found
-    raise Missing(f"{name} is not installed (apt-get install postgresql pgbouncer redis-server openssl)")
+    raise Missing(f"{name} is not installed (.ci/run installs all that the tests need)")
 
 
 def free_port():
@@ -187,11 +188,11 @@ class PgBouncer(Server):
 class Redis(Server):
     """Pass `fsync=True` to measure. Without it the data still outlives `kill`."""
 
-    def __init__(self, fsync=False, tls=False, clustered=False):
-        self.fsync, self.tls, self.clustered = fsync, tls, clustered
+    def __init__(self, fsync=False, tls=False, clustered=False, name="redis-server"):
+        self.fsync, self.tls, self.clustered, self.name = fsync, tls, clustered, name
 
     def prepare(self):
-        command = [program("redis-server"), "--bind", HOST, "--requirepass", PASSWORD, "--save", ""]
+        command = [program(self.name), "--bind", HOST, "--requirepass", PASSWORD, "--save", ""]
         command += ["--appendonly", "yes", "--appendfsync", "always" if self.fsync else "no"]
         if self.clustered:
             self.bus_port = free_port()

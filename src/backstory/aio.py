@@ -161,5 +161,6 @@ class AsyncMemory(_Front[Memory]):
     erase = _awaited(Memory.erase)
     reindex = _awaited(Memory.reindex)
     health = _awaited(Memory.health)
+    check = _awaited(Memory.check)
     flush = _awaited(Memory.flush)
     close = _awaited(Memory.close)

@@ -27,6 +27,10 @@ class StoreError(BackstoryError):
     """The store could not be opened, read or written."""
 
 
+class Damaged(StoreError):
+    """A stored row is missing or cannot be read. Trying again will not help."""
+
+
 class InvalidInput(BackstoryError, ValueError):
     """An argument was refused, and nothing was written."""
 

@@ -15,6 +15,7 @@ T = TypeVar("T")
 ID_CHARACTERS = 512
 MESSAGE_BYTES = 32 * 2**20
 RECORD_BYTES = 64 * 2**20  # one line of an imported file, or one item of its array
+IMPORTED_MESSAGES, IMPORTED_BYTES = 200_000, 256 * 2**20  # of one conversation, which is held in memory whole
 JSON_DEPTH = 100
 NOTE_CHARACTERS = 20_000
 FACT_CHARACTERS = 400

@@ -11,13 +11,14 @@ from backstory import clients, limits
 from backstory.briefing.learning.learners import LearnFunction
 from backstory.compaction.summarizers import SummarizeFunction
 from backstory.engine import Binding, Engine, Handle, Settings, binding_of, health
+from backstory.engine.encrypting import opened
 from backstory.errors import InvalidInput
 from backstory.events import Event, Events
 from backstory.ledger.erasure import operations as erasure
 from backstory.ledger.namespace import Namespace
 from backstory.ledger.shelf import Shelf
 from backstory.records import Erased, Health
-from backstory.stores import Store, open_store
+from backstory.stores import Store
 from backstory.user import User
 
 
@@ -38,6 +39,7 @@ class Memory(Handle):
         timezone: str | None = None,
         language: str = "en",
         embedder: Any = "default",
+        encryption_key: str | bytes | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> None:
         limits.check_not_async(on_event, "on_event")
@@ -55,7 +57,7 @@ class Memory(Handle):
             language=language,
             embedder=embedder,
         )
-        self._engine = Engine(open_store(store), settings, Events(on_event))
+        self._engine = Engine(opened(store, encryption_key), settings, Events(on_event))
         super().__init__(Binding.root(self._engine))
 
     def __enter__(self) -> Self:
@@ -124,6 +126,10 @@ class Memory(Handle):
     def health(self) -> Health:
         """Check that the store can be read and written, and report on this namespace's recall. It reads every entry."""
         return health.report(self._engine, self._shelves(None))
+
+    def check(self, *, progress: Callable[[float], object] | None = None) -> list[str]:
+        """Read every row of the whole store, in every namespace, and return what is missing or damaged."""
+        return health.problems(self._engine, progress or (lambda _: None))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for indexing, profiles, summaries and any learning under way, and tell whether they ended in time."""

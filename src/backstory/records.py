@@ -145,6 +145,7 @@ class Exported(Struct, frozen=True):
     conversations: int
     entries: int
     notes: int
+    damaged: tuple[str, ...] = ()  # what a salvage had to leave out
 
 
 class Imported(Struct, frozen=True):

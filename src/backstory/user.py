@@ -13,7 +13,7 @@ from backstory.clients.learning import catch_up
 from backstory.conversation import Conversation
 from backstory.engine import Binding, Handle
 from backstory.errors import AccessDenied, InvalidInput
-from backstory.ledger import facts, ids, listing, mentions, notes
+from backstory.ledger import facts, ids, listing, mentions, notes, sources
 from backstory.ledger.erasure import operations as erasure
 from backstory.ledger.ids import log_key_of
 from backstory.ledger.rows import NoteRow, Passage
@@ -191,11 +191,14 @@ class User(Handle):
         erased = erasure.erase_shelf(shelf) if speaker is None else erasure.erase_speaker(shelf, speaker)
         return self._engine.after_erasing([(shelf, erased)])
 
-    def export(self, path: str | os.PathLike[str]) -> Exported:
-        """Write all that the user has to a JSON Lines file, which `import_` reads into any store."""
+    def export(self, path: str | os.PathLike[str], *, salvage: bool = False) -> Exported:
+        """Write all that the user has to a JSON Lines file, which `import_` reads into any store.
+
+        Damage raises `StoreError`. With `salvage`, what is sound is written, and `damaged` lists the rest.
+        """
         from backstory.transfer.exporter import export
 
-        return export(self._own("export"), limits.checked_path(path))
+        return export(self._own("export"), limits.checked_path(path), salvage)
 
     def import_(
         self,
@@ -225,15 +228,16 @@ class User(Handle):
 
     def _with_sources(self, named: list[str]) -> list[str]:
         """Put in each fact's place the entries that say it."""
-        of_facts = {id for id in named if ids.source_of(id) != id and ids.parse_entry_id(ids.source_of(id))}
+        of_facts = {id for id in named if "." in id and not ids.parse_detail_id(id)}
         said = {fact.id: fact.sources for fact in self.profile()} if of_facts else {}
         return [each for id in named for each in (said.get(id, [ids.source_of(id)]) if id in of_facts else [id])]
 
     def _passages(self, shelf: Shelf, id: str) -> list[Passage]:
         """Return every passage that says the fact with this id, or the facts of the entry with this id."""
         known = self._engine.briefer.profile(shelf).known if self._engine.briefer else []
-        named = [fact for fact in known if any(id in (p.id, ids.fact_id(p.id, p.start)) for p in fact.passages)]
-        if not named:
+        own, tag = ids.untagged(id)
+        named = [fact for fact in known if any(own in (p.id, ids.fact_id(p.id, p.start)) for p in fact.passages)]
+        if not (named and (source := sources.look_up(shelf, ids.source_of(own))) and source.tag == tag):
             raise InvalidInput(f"This user's profile has no fact with the id {id!r}.")
         return [passage for fact in named for passage in fact.passages if not ids.is_learned_id(passage.id)]
 

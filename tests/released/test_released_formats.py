@@ -5,6 +5,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -92,9 +93,17 @@ def test_a_server_with_the_same_rows_is_migrated_and_stamped(request, open_memor
             copy.commit(name, Commit(epoch=0, puts={key: body for key, _, body in rows}, label=label))
     key = f"{url.partition('prefix=')[2]}:format"
     if kind == "postgres":
-        server.sql("UPDATE backstory_format SET version = 1", url)
+        old_names = "; ".join(
+            f"ALTER FUNCTION backstory_{name}_2 RENAME TO backstory_{name}" for name in ("read", "commit")
+        )
+        server.sql(f"UPDATE backstory_format SET version = 1; {old_names}", url)
+        old_read = partial(server.sql, "SELECT * FROM backstory_read('shelf', '[]', '[]', NULL)", url)
     else:
         server.command("SET", key, 1)
+        for state in server.command("KEYS", key.replace("format", "*:state-2")):
+            server.command("RENAME", state, state.removesuffix(b"-2"))
+        old_read = partial(server.command, "HMGET", state.removesuffix(b"-2"), "version")
+    old_read()
     alex = open_memory(url).user("alex")
     assert {chat.id for chat in alex.conversations()} == {
         chat.id for chat in open_memory(store).user("alex").conversations()
@@ -106,11 +115,16 @@ def test_a_server_with_the_same_rows_is_migrated_and_stamped(request, open_memor
         else server.command("GET", key)
     )
     assert int(stamped) == FORMAT_VERSION
+    with pytest.raises(Exception, match=r"does not exist|WRONGTYPE"):  # which stops a process that is running 0.1.0
+        old_read()
 
 
 def test_an_opened_file_is_stamped_so_that_older_releases_refuse_it(open_memory, store):
-    assert open_memory(store).users() == ["alex"]
     with closing(sqlite3.connect(store)) as db:
+        db.execute("SELECT * FROM shelves").fetchall()
+        assert open_memory(store).users() == ["alex"]
+        with pytest.raises(sqlite3.OperationalError, match="no such table"):  # nor can one that is running go on
+            db.execute("SELECT * FROM shelves")
         assert db.execute("PRAGMA user_version").fetchone() == (FORMAT_VERSION,)
 
 

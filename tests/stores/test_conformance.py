@@ -3,13 +3,23 @@ from contextlib import closing
 import pytest
 
 from backstory.stores import Commit, Snapshot, Span, open_store
+from backstory.stores.encrypted import Encrypted
 from backstory.testing.conformance import StoreConformance
 
 
 class TestStores(StoreConformance):
-    @pytest.fixture(params=["memory", "sqlite", "postgres", "pgbouncer", "redis", "redis_tls", "redis_cluster"])
+    @pytest.fixture(
+        params=["memory", "sqlite", "postgres", "pgbouncer", "redis", "redis_tls", "redis_cluster", "valkey"]
+    )
     def store(self, request, fresh_url):
         with closing(open_store(fresh_url(request.param))) as store:
+            yield store
+
+
+class TestEncrypted(StoreConformance):
+    @pytest.fixture(params=["sqlite", "postgres", "redis"])
+    def store(self, request, fresh_url):
+        with closing(Encrypted(open_store(fresh_url(request.param)), b"a key for the tests")) as store:
             yield store
 
 

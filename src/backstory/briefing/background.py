@@ -54,7 +54,7 @@ class Readers:
                 self._jobs.run(shelf.name, partial(self._run, shelf, run))
                 self._runs[shelf.name] = run
             run.asked = time.monotonic()
-            self._recaller.lull.stir()
+            self._recaller.lull.stir(shelf.name)
             run.is_thorough |= thorough
         return run
 

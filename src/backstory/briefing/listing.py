@@ -11,7 +11,7 @@ from backstory.records import Fact
 
 def facts_of(shelf: Shelf, profile: Profile) -> list[Fact]:
     sure = [known for known in profile.known if known.is_sure]
-    wanted = {Quote(passage.id, 0, 0, 0) for known in sure for passage in (known.statement.passage, *known.replaced)}
+    wanted = {Quote(passage.id, 0, 0, 0) for known in sure for passage in (*known.passages, *known.replaced)}
     live = {quote.id: source for quote, source in sources.resolve(shelf, (), wanted).items()}
     superseded: dict[str, list[Source]] = {}
     for note in reversed(notes.stored(shelf)):
@@ -23,21 +23,27 @@ def facts_of(shelf: Shelf, profile: Profile) -> list[Fact]:
         older = [(source, Passage(source.id, 0, len(source.text))) for source in older_notes]
         learned = {ids.source_of(passage.id) for passage in known.replaced if ids.is_learned_id(passage.id)}
         older += [(live[each.id], each) for each in known.replaced if each.id in live and each.id not in learned]
-        return [_fact(known, source, (passage,), []) for source, passage in older]
+        return [_fact(known, source, passage, [source], []) for source, passage in older]
 
     current = ((known, live.get(known.statement.passage.id)) for known in sure)
-    return [_fact(known, source, known.passages, replaced(known)) for known, source in current if source]
+    return [
+        _fact(known, source, known.passages[0], [live[p.id] for p in known.passages if p.id in live], replaced(known))
+        for known, source in current
+        if source
+    ]
 
 
-def _fact(known: Known, source: Source, passages: tuple[Passage, ...], replaced: list[Fact]) -> Fact:
-    is_note, passage = source.role == "note", passages[0]
+def _fact(known: Known, source: Source, passage: Passage, said_in: list[Source], replaced: list[Fact]) -> Fact:
+    is_note = source.role == "note"
     return Fact(
-        id=ids.fact_id(source.id, passage.start),
+        id=ids.tagged(ids.fact_id(source.id, passage.start), source.tag),
         text=masked(source.text, passage.start, passage.end),
         kind=known.kind,
         at=moment(source.at),
         speaker=known.statement.speaker,
-        sources=[] if is_note else list(dict.fromkeys(ids.source_of(each.id) for each in passages)),
+        sources=[]
+        if is_note
+        else list(dict.fromkeys(ids.tagged(ids.source_of(each.id), each.tag) for each in said_in)),
         origin="note" if is_note else "learned" if source.learned else "quoted",
         replaced=replaced,
     )

@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from backstory.cli import chat, finding, keeping, learn, mcp, moving, profile, serve, upkeep
+from backstory.cli import chat, encryption, finding, keeping, learn, mcp, moving, profile, serve, upkeep
 from backstory.cli.terminal import tell
 from backstory.errors import BackstoryError
 
@@ -45,6 +45,7 @@ app.command()(upkeep.doctor)
 app.command()(mcp.mcp)
 app.command()(serve.serve)
 app.add_typer(serve.keys, name="keys")
+app.add_typer(encryption.encryption, name="encryption")
 
 
 def main() -> None:

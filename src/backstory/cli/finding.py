@@ -106,12 +106,12 @@ def show(
     """Print a conversation."""
     from backstory.engine import binding_of
     from backstory.formats import FORMATS
-    from backstory.ledger.ids import parse_entry_id
+    from backstory.ledger.ids import parse_entry_id, untagged
 
     with open_memory(store, namespace, recall=False) as memory:
         owner = memory.user(user)
         head = head_of(owner, conversation)
-        if not head.id and (of_entry := parse_entry_id(conversation)):
+        if not head.id and (of_entry := parse_entry_id(untagged(conversation)[0])):
             head = binding_of(memory).scope.namespace.log_at(user, of_entry[0]).view().head
         if not head.id:
             raise InvalidInput(f"The user {user!r} has no conversation {conversation!r}. See `backstory list`.")

@@ -103,7 +103,7 @@ def forget(
     with open_memory(store, namespace, recall=any(ids.source_of(id) != id for id in named)) as memory:
         owner, shelf = memory.user(user), binding_of(memory).scope.namespace.shelf(user)
         if subject is None:
-            found = filter(None, (sources.look_up(shelf, ids.source_of(id)) for id in named))
+            found = filter(None, (sources.look_up(shelf, ids.source_of(ids.untagged(id)[0])) for id in named))
             shown, what = [f"{local(moment(each.at))}  {one_line(each.text, 200)}" for each in found], ", ".join(named)
         elif hits := owner.mentions(subject):
             named, shown, what = [hit.id for hit in hits], list(map(_mention, hits)), counted(len(hits), "place")

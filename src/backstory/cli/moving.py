@@ -65,6 +65,7 @@ def import_(
 
 def export(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="The JSON Lines file to write.")],
+    salvage: Annotated[bool, typer.Option("--salvage", help="From a damaged store, write what is sound.")] = False,
     yes: Yes = False,
     store: Store = None,
     user: User = DEFAULT_USER,
@@ -73,8 +74,10 @@ def export(
     """Write all that a user has to a file."""
     confirm(f"Replace {path}?", yes or not (path.is_file() and path.stat().st_size))
     with open_memory(store, namespace, recall=False) as memory:
-        written = memory.user(user).export(path)
+        written = memory.user(user).export(path, salvage=salvage)
     say(f"Wrote {_amount(written)} of the user {user!r} to {path}.")
+    if written.damaged:
+        raise BackstoryError("\n  ".join(["This was left out:", *written.damaged]))
 
 
 def _make_vectors(memory: "Memory", user: str) -> None:

@@ -39,6 +39,7 @@ def reindex(
 
 
 def doctor(
+    whole: Annotated[bool, typer.Option("--whole", help="Also read every row, in every namespace.")] = False,
     as_json: AsJson = False,
     store: Store = None,
     namespace: Namespace = None,
@@ -47,10 +48,15 @@ def doctor(
 ) -> None:
     """Check the store and recall; exit with 1 if something is wrong."""
     with open_memory(store, namespace, language=language, embedder=embedder) as memory:
+        checks = []
         try:
-            checks = _checks(memory.health())
+            if whole:
+                with progress_bar("Checking") as progress:
+                    checks = [_Check("rows", False, each) for each in memory.check(progress=progress)]
+                checks = checks or [_Check("rows", True, "all sound")]
+            checks += _checks(memory.health())
         except BackstoryError as error:
-            checks = [_Check("store", False, str(error))]
+            checks.append(_Check("store", False, str(error)))
     if as_json:
         say_json([check._asdict() for check in checks])
     for name, ok, detail in () if as_json else checks:

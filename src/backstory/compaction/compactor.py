@@ -19,7 +19,7 @@ from backstory.ledger.conversations.log import Log
 from backstory.ledger.lease import Lease
 from backstory.ledger.rows import Head
 from backstory.records import Digest
-from backstory.runtime.breaker import Breaker
+from backstory.runtime.breaker import PAUSED, Breakers
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
 from backstory.tracing import traced
@@ -45,11 +45,13 @@ class Compactor:
         self._jobs = Jobs("compact", 8)
         self._calls = Calls("summarize", 16)
         self._events = events
-        self._breakers: Lru[str, Breaker] = Lru(1000)
+        self._breakers: Lru[str, Breakers] = Lru(1000)
 
     def schedule(self, backlog: Backlog, needs_thread: int | None) -> None:
         window, key = backlog.window, backlog.log.key
-        if not self._breaker(backlog).paused and not (window.shared and window.summarising - {key}):
+        if self._breaker(backlog).paused(backlog.log.shelf.name):
+            self._events.degraded("compaction", PAUSED, backlog.log.shelf.user, backlog.log.id)
+        elif not (window.shared and window.summarising - {key}):
             window.summarising.add(key)
             self._jobs.run(key, partial(self._run, backlog), needs_thread)
 
@@ -60,32 +62,33 @@ class Compactor:
         self._calls.close()
         self._jobs.close(timeout)
 
-    def _breaker(self, backlog: Backlog) -> Breaker:
-        return self._breakers.get_or_make(backlog.summarizer.model, Breaker)
+    def _breaker(self, backlog: Backlog) -> Breakers:
+        """Users may bring their own keys, so no failures of some stop the others' summaries."""
+        return self._breakers.get_or_make(backlog.summarizer.model, partial(Breakers, shared=False))
 
     def _run(self, backlog: Backlog) -> None:
         log, lease, breaker = backlog.log, Lease(backlog.log.shelf, backlog.log.key), self._breaker(backlog)
         backlog.window.summarising.add(log.key)
         try:
-            if _target(backlog, log.view().head) and breaker.allows() and lease.hold():
+            if _target(backlog, log.view().head) and breaker.allows(log.shelf.name) and lease.hold():
                 try:
                     with traced("compact"):
                         fold = partial(self._fold, backlog, _target(backlog, log.view().head), lease)
                         within_window(backlog.window, backlog.ceiling, fold)
                 finally:
                     lease.release()
-                breaker.succeeded()
+                breaker.succeeded(log.shelf.name)
         except (Conflict, CancelledError):
             pass  # an edit, an erasure or exit overtook it, and a later turn will ask again
         except Exception as error:
-            breaker.failed()
+            breaker.failed(log.shelf.name)
             self._events.degraded("compaction", error, log.shelf.user, log.id)
         finally:
             backlog.window.summarising.discard(log.key)
 
     def _fold(self, backlog: Backlog, through: int, lease: Lease, limit: int) -> None:
         log, summarizer = backlog.log, backlog.summarizer
-        view, digest = digests.newest(log)
+        (view, digest), era = digests.newest(log), log.shelf.era
         summary, replaced = (digest.summary, digest.replaced_messages) if digest else (None, 0)
         cap = min(limit // 4, _MOST_SUMMARY_TOKENS)
         # The window holds the instructions, the previous summary, the piece and the new summary.
@@ -95,6 +98,8 @@ class Compactor:
             replaced += piece.entries
             if piece.through is not None:
                 digest = Digest(piece.through, summary, replaced, summarizer.model)
+                if log.view().head.last < piece.through or log.shelf.era != era:
+                    raise Conflict("The store was restored while the conversation was being summarised.")
                 digests.add(log, digest, view.head.revision)
                 self._events.emit(Compacted(log.shelf.user, log.id, digest))
 

@@ -32,7 +32,7 @@ class Scribe(Protocol):
     @property
     def model(self) -> str: ...
 
-    def write(self, instructions: str, text: str, most_tokens: int) -> Writing: ...
+    def write(self, instructions: str, text: str, most_tokens: int, schema: Json | None = None) -> Writing: ...
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,11 @@ class ModelScribe:
     host: Host
     window: Window
 
-    def write(self, instructions: str, text: str, most_tokens: int) -> Writing:
-        reply = self.wire.reply(self._answer(self._forms(instructions, text, most_tokens)))
+    def write(self, instructions: str, text: str, most_tokens: int, schema: Json | None = None) -> Writing:
+        forms = self._forms(instructions, text, most_tokens)
+        if held := self.wire.asking_for_json(schema) if schema else {}:
+            forms = [*(form | held for form in forms[:2]), *forms]
+        reply = self.wire.reply(self._answer(forms))
         # llama.cpp calls a response complete even when it stopped at the cap.
         if reply is None or reply.capped or reply.reply_tokens >= most_tokens:
             raise Unusable("the model's answer was cut off" if reply else "the model's call failed")
@@ -65,7 +68,7 @@ class ModelScribe:
     def _answer(self, forms: list[Json]) -> Json:
         """Raise the first error if no form is taken."""
         errors = []
-        for number in sorted(range(len(forms)), key=lambda number: number != self.window.form):
+        for number in sorted(range(len(forms)), key=lambda number: number != self.window.forms.get(len(forms))):
             try:
                 answer = self.post(forms[number])
             except Exception as error:
@@ -74,7 +77,7 @@ class ModelScribe:
                 if not (failure.status and isinstance(self.wire.refusal(failure, forms[number]), Unexplained | Marked)):
                     raise
             else:
-                self.window.form = number
+                self.window.forms[len(forms)] = number
                 return answer
         raise errors[0]
 

@@ -16,7 +16,7 @@ class Window(Struct):
     until: float = 0.0
     # By default llama.cpp holds all running requests in one window, and fails them all when it is full.
     shared: bool = False
-    form: int = 0  # of the ways to ask a scribe, the one that last worked
+    forms: dict[int, int] = {}  # of so many ways to ask a scribe, the one that last worked
     summarising: set[str] = field(default_factory=set)  # the conversations, and the shelves that are being learned from
 
     def lent(self, ceiling: int) -> int:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from backstory.engine.lifecycle import Engine
-from backstory.errors import BackstoryError
-from backstory.ledger import faults
+from backstory.errors import BackstoryError, Damaged
+from backstory.ledger import faults, salvage
 from backstory.ledger.shelf import Shelf
 from backstory.recall.embed.model import Model
 from backstory.recall.index import backlog
 from backstory.records import Health
+from backstory.stores.sqlite import SQLiteStore
 
 
 def report(engine: Engine, shelves: Sequence[Shelf]) -> Health:
@@ -23,6 +24,20 @@ def report(engine: Engine, shelves: Sequence[Shelf]) -> Health:
         backlog=sum(backlog.count(shelf, analyzer) for shelf in shelves) if analyzer else 0,
         last_fault=faults.last(engine.store),
     )
+
+
+def problems(engine: Engine, progress: Callable[[float], object]) -> list[str]:
+    found = []
+    try:
+        found += engine.raw_store.check() if isinstance(engine.raw_store, SQLiteStore) else []
+        shelves = [Shelf(engine.store, name, label.decode() or None) for name, label in engine.store.shelves("")]
+    except Damaged as error:
+        return [*found, str(error)]
+    for number, shelf in enumerate(shelves, 1):
+        whose = f"User {shelf.user!r}: " if shelf.user else ""
+        found += (whose + problem for problem in salvage.problems_on(shelf))
+        progress(number / len(shelves))
+    return found
 
 
 def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float], object] | None) -> int:

@@ -17,6 +17,7 @@ from backstory.errors import BackstoryError
 from backstory.events import Events
 from backstory.ledger import faults
 from backstory.ledger.conversations.threads import Threads
+from backstory.ledger.lineage import Lineage
 from backstory.ledger.migrations import Migrated
 from backstory.ledger.namespace import Namespace
 from backstory.ledger.shelf import Shelf, Written
@@ -26,7 +27,7 @@ from backstory.recall.service import Recaller
 from backstory.records import Erased
 from backstory.runtime.lru import Lru
 from backstory.runtime.workers import Workers
-from backstory.stores import Store
+from backstory.stores.encrypted import Encrypted
 from backstory.stores.none import NoStore
 from backstory.turn import Services
 from backstory.turn.last_request import LastRequests
@@ -42,16 +43,18 @@ class OpenStream(Protocol):
 
 
 class Engine:
-    def __init__(self, store: Store, settings: Settings, events: Events) -> None:
-        self.store, self.settings, self.events = Migrated(store), settings, events
+    def __init__(self, store: Encrypted, settings: Settings, events: Events) -> None:
+        self.raw_store, self.settings, self.events = store.raw, settings, events
+        self.store = Lineage(Migrated(store))
         # With a store that keeps nothing, every call succeeds, also one that refers to earlier entries.
-        self.remembers = not isinstance(store, NoStore)
+        self.remembers = not isinstance(store.raw, NoStore)
         self.start()
         _engines.add(self)
 
     def start(self) -> None:
         """Make everything that holds a thread or a lock, none of which survives a fork."""
         settings, events = self.settings, self.events
+        self.store.start()
         recalls = settings.recall and self.remembers
         self.analyzer = Analyzer(settings.language, Models(settings.embedder)) if recalls else None
         self.recaller = Recaller(self.analyzer, settings.recall_timeout, events) if self.analyzer else None

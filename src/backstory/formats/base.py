@@ -168,6 +168,10 @@ class Format(ABC):
         """Return a request whose answer tells the prompt's size. It is the same object if that needs no change."""
         return body
 
+    def asking_for_json(self, schema: Json) -> Json:
+        """Return the fields that hold an answer to a schema, where servers for small models take such."""
+        return {}
+
     def model(self, body: Json) -> str:
         return str(body.get("model") or "")
 

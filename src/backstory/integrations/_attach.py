@@ -12,6 +12,7 @@ from backstory.compaction.scribes import Scribe, Writing
 from backstory.engine import Binding, binding_of
 from backstory.errors import InvalidInput
 from backstory.memory import Memory
+from backstory.records import Json
 from backstory.turn import Origin
 
 Id = str | Callable[[Any], str | None] | None
@@ -42,7 +43,7 @@ class _FrameworkScribe:
     ask: Callable[[str, str], Any]
     io: Io
 
-    def write(self, instructions: str, text: str, most_tokens: int) -> Writing:
+    def write(self, instructions: str, text: str, most_tokens: int, schema: Json | None = None) -> Writing:
         # Frameworks keep the current run in context variables, and would stream the answer to that run's reader.
         return Writing(contextvars.Context().run(self.io.call_from_thread, partial(self.ask, instructions, text)))
 

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 from backstory.formats.reading import fingerprint
 
-LOG_KEY_LENGTH = 24
+LOG_KEY_LENGTH, TAG_LENGTH = 24, 6
 
 _ENTRY_ID = re.compile(rf"([0-9a-f]{{{LOG_KEY_LENGTH}}})-([1-9][0-9]{{0,9}})")
 _THREAD_ID = re.compile(r"thread-[0-9a-f]{24}")
 _NOTE_ID = re.compile(r"note-[0-9a-f]{16}-[0-9a-f]{8}")
+_TAGGED_ID = re.compile(rf"(?P<entry>{_ENTRY_ID.pattern})-(?P<tag>[0-9a-f]{{1,{TAG_LENGTH}}})(?P<part>(?:\.\w+)?)")
 _LEARNED_ID = re.compile(rf"{_ENTRY_ID.pattern}\.l[0-9a-f]{{8}}")
 _DETAIL_ID = re.compile(rf"([0-9a-f]{{{LOG_KEY_LENGTH}}})-(title|metadata|summary|recap)(?:\.([0-9a-f]{{1,10}}))?")
-_QUOTED_ID = re.compile(rf'"({_ENTRY_ID.pattern}|{_NOTE_ID.pattern}|{_DETAIL_ID.pattern})(?:\.\w+)?"')
+_QUOTED_ID = re.compile(rf'"({_ENTRY_ID.pattern}|{_NOTE_ID.pattern}|{_DETAIL_ID.pattern})(?:-[0-9a-f]+)?(?:\.\w+)?"')
 
 
 class Detail(NamedTuple):
@@ -47,6 +48,18 @@ def entry_id(log_key: str, seq: int) -> str:
 def parse_entry_id(source_id: str) -> tuple[str, int] | None:
     parsed = _ENTRY_ID.fullmatch(source_id)
     return (parsed[1], int(parsed[2])) if parsed else None
+
+
+def tagged(own_id: str, tag: str) -> str:
+    """Return an entry's or fact's id as callers get it. After a restore a seq is used again, and its tag is not."""
+    source_id, dot, rest = own_id.partition(".")
+    return f"{source_id}-{tag}{dot}{rest}" if tag else own_id
+
+
+def untagged(given: str) -> tuple[str, str]:
+    """Return the id that a caller's stands for, and its tag."""
+    parsed = _TAGGED_ID.fullmatch(given)
+    return (parsed["entry"] + parsed["part"], parsed["tag"]) if parsed else (given, "")
 
 
 def log_key_of(source_id: str) -> str:

@@ -139,7 +139,7 @@ def restore_fact(shelf: Shelf, fact: LearnedRow) -> None:
         if snapshot.rows or source is None or source.role != "user":
             return snapshot.version
         quote, said = source.text[fact.basis.start : fact.basis.end], sentences_around(source.text, fact.basis)
-        here = replace(fact, quote=quote, said=said, at=source.at, speaker=source.speaker)
+        here = replace(fact, quote=quote, said=said, at=source.at, speaker=source.speaker, tag=source.tag)
         return shelf.commit(Commit(epoch=snapshot.epoch, puts=_fact_rows(here), durable=False))
 
     until_won(attempt)

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from backstory.errors import InvalidInput
+from backstory.ledger import damage
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.writes import TIE_DIGITS, order_at
 from backstory.ledger.namespace import Namespace
@@ -35,12 +36,26 @@ def conversations(
     elif before_at is not None:
         span = span._replace(stop=keys.recent(order_at(before_at), ""))
     heads = chain.from_iterable(_heads(shelf, page) for page in shelf.pages(span, first=max(limit, 1)))
-    return [ConversationInfo(head.id, head.title, moment(head.updated), head.metadata) for head in islice(heads, limit)]
+    page = list(islice(heads, limit))
+    if len(page) < limit and (before, before_at) == (None, None):
+        _check_all_listed(shelf, page)
+    return [ConversationInfo(head.id, head.title, moment(head.updated), head.metadata) for head in page]
+
+
+def _check_all_listed(shelf: Shelf, page: list[Head]) -> None:
+    listed = {head.id for head in page}
+    for row in shelf.read(spans=[keys.under("head", limit=2 * len(page) + 50)]).spans[0]:
+        if (head := decode(row, Head)).id and head.id not in listed:
+            rows = shelf.read([row[0], keys.recent(head.listed, keys.parts(row[0])[0])]).rows
+            if list(rows.values()) == [row]:  # and it was not written meanwhile
+                raise damage.in_conversation(head.id, "Its row in the list is missing.")
 
 
 def _heads(shelf: Shelf, listed: list[Row]) -> list[Head]:
     wanted = [keys.head(keys.parts(row[0])[1]) for row in listed]
     rows = shelf.read(wanted).rows
+    if lost := next((key for key in wanted if key not in rows), None):
+        raise damage.in_conversation(keys.parts(lost)[0], "Its head is missing.")
     return [head for key in wanted if (head := decode(rows[key], Head)).id]  # one may have been erased since
 
 

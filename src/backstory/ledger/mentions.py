@@ -9,6 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from backstory.ledger import details, ids, notes
+from backstory.ledger.conversations.log import all_rows
 from backstory.ledger.rows import LearnedRow, Record, moment
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
@@ -34,23 +35,25 @@ def find(shelf: Shelf, text: str) -> list[Hit]:
     if not wanted:
         return []
 
-    def add(id: str, texts: Iterable[str], at: float, why: str, role: Any, speaker: str | None = None) -> None:
+    def add(
+        id: str, texts: Iterable[str], at: float, why: str, role: Any, speaker: str | None = None, tag: str = ""
+    ) -> None:
         if (shown := _excerpt(texts, wanted)) is not None:
             head, entry = heads.get(ids.log_key_of(id)), ids.parse_entry_id(ids.source_of(id))
             conversation, seq = head.id if head else None, entry[1] if entry else None
-            hits.append(Hit(id, shown, 1.0, moment(at), speaker, conversation, seq, why, role))
+            hits.append(Hit(ids.tagged(id, tag), shown, 1.0, moment(at), speaker, conversation, seq, why, role))
 
-    for row in filter(_may_hold(wanted), shelf.scan(keys.under("log"))):
+    for row in filter(_may_hold(wanted), all_rows(shelf, heads)):
         if not (record := decode(row, Record)).erased:
             messages = [record.message, *(record.resent.messages if record.resent else ())]
             why = "a message that was set aside" if record.aside else "a message"
             entry_id, texts = ids.entry_id(keys.parts(row[0])[0], record.seq), _strings([messages, record.speaker])
-            add(entry_id, texts, record.at, why, _role(record), record.speaker)
+            add(entry_id, texts, record.at, why, _role(record), record.speaker, record.tag)
     for note in notes.stored(shelf):
         why = "a superseded note" if note.superseded else "a note"
         add(note.id, [note.text, note.key or "", *note.tags], note.at, why, "note")
     for fact in (decode(row, LearnedRow) for row in shelf.scan(keys.under("learned"))):
-        add(fact.id, [fact.text], fact.at, "a learned fact", "user", fact.speaker)
+        add(fact.id, [fact.text], fact.at, "a learned fact", "user", fact.speaker, fact.tag)
     in_heads = (each for log_key, head in heads.items() for each in details.in_head(log_key, head))
     in_rows = (details.in_row(row) for kind in details.KINDS_OF_ROW for row in shelf.scan(keys.under(kind)))
     for detail, value in (*in_heads, *in_rows):
@@ -68,7 +71,7 @@ def _role(record: Record) -> Literal["user", "assistant", "tool"]:
 def _may_hold(wanted: str) -> Callable[[Row], bool]:
     """Return a quick test that passes over most rows of plain ASCII without decoding them."""
     word = max(re.findall("[a-z0-9]+", wanted), key=len, default="").encode()
-    return lambda row: word in row[2].lower() or not row[2].isascii() or b"\\u" in row[2]
+    return lambda row: word in row[2].lower() or not row[2].isascii() or b"\0" in row[2] or b"\\u" in row[2]
 
 
 def _strings(value: Any, *, is_free: bool = False) -> Iterator[str]:

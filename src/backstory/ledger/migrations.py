@@ -6,15 +6,20 @@ migration keeps two rules: it leaves alone what is in the new form already, and 
 the rows that it was worked out from.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
 
-from backstory.errors import StoreError
+from msgspec.structs import replace
+
+from backstory.errors import Damaged, StoreError
+from backstory.ledger import damage
+from backstory.ledger.conversations.log import Log
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.erasure.older import clear_hashes
-from backstory.ledger.rows import Head
+from backstory.ledger.rows import Head, Record, Stretches
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import Shelf, until_won
@@ -46,7 +51,33 @@ def list_and_queue(shelf: Shelf) -> None:
         until_won(partial(attempt, [row[0] for row in page]))
 
 
-MIGRATIONS: Sequence[Migration] = (list_and_queue, clear_hashes)
+def take_stock(shelf: Shelf) -> None:
+    """Note which seqs have no row, and how many notes there are, so that from now on a lost row is missed."""
+
+    def attempt() -> int | None:
+        snapshot, heads, seqs = shelf.read([keys.NOTE_COUNT]), shelf.heads(), defaultdict(list)
+        for row in shelf.scan(keys.under("log")):
+            log_key, seq = keys.parts(row[0])
+            seqs[log_key].append(int(seq))
+        puts, expect = {}, {}
+        for log_key, (head, written) in heads.items():
+            gaps = damage.gaps(seqs[log_key], 0, head.last)
+            if gaps and not head.gaps and not _is_lost(Log(shelf, log_key), head, gaps):
+                puts[keys.head(log_key)], expect[keys.head(log_key)] = encode(replace(head, gaps=gaps)), written
+        if not snapshot.rows and (count := sum(1 for _ in shelf.scan(keys.under("note")))):
+            puts[keys.NOTE_COUNT], expect[keys.NOTE_COUNT] = encode(count), 0
+        return shelf.commit(Commit(epoch=snapshot.epoch, expect=expect, puts=puts)) if puts else snapshot.version
+
+    until_won(attempt)
+
+
+def _is_lost(log: Log, head: Head, gaps: Stretches) -> bool:
+    """A gap that the log's own links lead into is damage."""
+    linked = [head.tip, *(decode(row, Record).parent for row in log.shelf.scan(keys.under("log", log.key)))]
+    return any(first <= seq <= last for first, last in gaps for seq in linked)
+
+
+MIGRATIONS: Sequence[Migration] = (list_and_queue, take_stock, clear_hashes)
 
 
 def migrate(store: Store, migrations: Sequence[Migration]) -> bool:
@@ -58,7 +89,8 @@ def migrate(store: Store, migrations: Sequence[Migration]) -> bool:
         if not (shelves := list(store.shelves(""))):
             return False
         for name, label in shelves:
-            migration(Shelf(store, name, label.decode() or None))
+            with suppress(Damaged):  # it stays loud for its own user, and must not shut out the others
+                migration(Shelf(store, name, label.decode() or None))
         _count(store, number)
     return True
 

@@ -6,24 +6,38 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from backstory import limits
-from backstory.errors import InvalidInput
+from backstory.errors import Damaged, InvalidInput
 from backstory.ledger import derivations, ids
 from backstory.ledger.rows import NoteRow
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import Shelf, until_won
-from backstory.stores.protocol import Commit, Row
+from backstory.stores.protocol import Commit, Row, Snapshot
 
 PINNED = keys.under("pinned")
 
 
 def current(shelf: Shelf) -> list[NoteRow]:
-    return live(shelf.scan(keys.under("note")))
+    return live(_all_rows(shelf))
 
 
 def stored(shelf: Shelf, family: str = "") -> list[NoteRow]:
     """Return the notes, or those of one family, in the order of writing. Superseded and expired ones are there too."""
-    return _in_order(shelf.scan(keys.starting("note", family)))
+    return _in_order(shelf.scan(keys.starting("note", family)) if family else _all_rows(shelf))
+
+
+def count_in(snapshot: Snapshot) -> tuple[int, int]:
+    """Return the number of notes, and the version that wrote it."""
+    row = snapshot.rows.get(keys.NOTE_COUNT)
+    return (decode(row, int), row[1]) if row else (0, 0)
+
+
+def _all_rows(shelf: Shelf) -> list[Row]:
+    counted = count_in(shelf.read([keys.NOTE_COUNT]))
+    rows = list(shelf.scan(keys.under("note")))
+    if len(rows) < counted[0] and counted == count_in(shelf.read([keys.NOTE_COUNT])):
+        raise Damaged(f"Of the user's {counted[0]} notes, {counted[0] - len(rows)} cannot be found.")
+    return rows
 
 
 def look_up(shelf: Shelf, note_id: str) -> tuple[NoteRow | None, int]:
@@ -44,7 +58,7 @@ def add(shelf: Shelf, note: NoteRow, *, dated: bool) -> NoteRow:
 
 
 def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
-    snapshot = shelf.read(spans=[keys.starting("note", ids.family_of(note.id)), PINNED])
+    snapshot = shelf.read([keys.NOTE_COUNT], [keys.starting("note", ids.family_of(note.id)), PINNED])
     family = [decode(row, NoteRow) for row in snapshot.spans[0]]
     if landed := next((other for other in family if other.id == note.id), None):
         return landed
@@ -53,6 +67,7 @@ def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
         note, older = replace(note, superseded=True), []
     puts = {keys.source(other.id): encode(replace(other, superseded=True)) for other in older}
     puts |= {keys.source(note.id): encode(note), keys.of("unread", note.id): b""}
+    puts[keys.NOTE_COUNT] = encode(count_in(snapshot)[0] + 1)
     if note.pinned and not note.superseded:
         _check_room([other for other in live(snapshot.spans[1]) if other not in older], note)
         puts[f"pinned/{note.id}"] = encode(note)

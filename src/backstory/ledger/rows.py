@@ -84,6 +84,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     parent: int = 0  # the entry that it continues
     user_seq: int = field(default=0, name="question")  # the newest user's message on its branch, which may be itself
     batch: str = ""  # the id of the append
+    tag: str = ""  # ends its id, as callers get that; format 1 has none
     mark: str = ""
     follows: str = ""  # the mark before it on its branch
     speaker: str | None = None
@@ -126,7 +127,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
         return [Line(version, version.read()) for version in versions]
 
     def entry(self, log_key: str) -> Entry:
-        entry_id, at = ids.entry_id(log_key, self.seq), moment(self.at)
+        entry_id, at = ids.tagged(ids.entry_id(log_key, self.seq), self.tag), moment(self.at)
         return Entry(entry_id, self.seq, self.message, self.format, at, self.speaker, self.interrupted, self.side)
 
     def tombstone(self) -> "Record":
@@ -194,6 +195,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     metadata: Json = {}
     updated: float = 0.0
     last: int = 0  # the highest seq ever given
+    gaps: Stretches = ()  # the seqs up to there that have no row, after an erasure of the whole log or an import
     tip: int = 0  # where the live branch ends
     user_seq: int = field(default=0, name="question")
     erased_user_seq: int = 0  # while this is `user_seq`, what is added answers an erased message
@@ -262,6 +264,7 @@ class LearnedRow(Struct, frozen=True, omit_defaults=True):
     speaker: str | None = None
     replaces: tuple[Passage, ...] = ()
     expires: float | None = None
+    tag: str = ""  # its source's
 
 
 class Bookmark(Struct, frozen=True, omit_defaults=True):

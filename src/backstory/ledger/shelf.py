@@ -2,12 +2,13 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from backstory.errors import StoreError
+from backstory.ledger.lineage import Lineage
 from backstory.ledger.rows import Erasure, Head
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
@@ -56,6 +57,14 @@ class Shelf:
     watcher: Watcher | None = None
     ahead: ReadAhead | None = None
 
+    @property
+    def era(self) -> int:
+        """It changes when a read finds that the shelf was restored. Ask after one."""
+        return self.store.era(self.name) if isinstance(self.store, Lineage) else 0
+
+    def held(self, seconds: float) -> AbstractContextManager[None]:
+        return self.store.holding(self.name, seconds) if isinstance(self.store, Lineage) else nullcontext()
+
     def read(self, keys: Sequence[str] = (), spans: Sequence[Span] = (), since: int | None = None) -> Snapshot:
         if self.ahead and not spans and since is None:
             self.ahead.asked.update(keys)
@@ -95,8 +104,7 @@ class Shelf:
             yield rows
             if len(rows) < page:
                 return
-            fitting = page * _PAGE_BYTES // (1 + sum(len(row[2]) for row in rows))
-            page = max(min(page * 8, _PAGE_ROWS, fitting), 1)
+            page = next_page_size(page, rows)
             span = span._replace(stop=rows[-1][0]) if span.reverse else span._replace(start=rows[-1][0] + "!")
 
     def heads(self) -> dict[str, tuple[Head, int]]:
@@ -114,6 +122,11 @@ class Shelf:
     @property
     def label(self) -> bytes:
         return (self.user or "").encode()
+
+
+def next_page_size(size: int, rows: list[Row]) -> int:
+    fitting = len(rows) * _PAGE_BYTES // (1 + sum(len(row[2]) for row in rows))
+    return max(min(size * 8, _PAGE_ROWS, fitting), 1)
 
 
 def until_won(attempt: Callable[[], T | None]) -> T:

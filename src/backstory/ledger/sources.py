@@ -8,7 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from backstory.ledger import details, ids
+from backstory.errors import Damaged
+from backstory.ledger import damage, details, ids
 from backstory.ledger.rows import NOT_SAID, Head, LearnedRow, NoteRow, Passage, Quote, Record
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
@@ -21,7 +22,7 @@ _ROW_OF = {"summary": "digest", "recap": "recap"}
 _OWN_TOOL = re.compile(r"search|.*(?:remember|backstory|memory).*", re.IGNORECASE)
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, gc=False):
     """A live message, note or learned fact. Times are seconds since 1970."""
 
     id: str
@@ -37,6 +38,7 @@ class Source(Struct, frozen=True):
     corrects: tuple[Passage, ...] = ()
     calls_at: int | None = None  # where an assistant's words end, and its calls to tools are spelled out
     learned: LearnedRow | None = None
+    tag: str = ""
 
     @property
     def said(self) -> str:
@@ -53,7 +55,17 @@ def of_record(log_key: str, conversation: str, record: Record) -> Source | None:
     if reading.role == "system" or not text.strip():
         return None
     entry_id, calls_at = ids.entry_id(log_key, record.seq), len(said) if calls else None
-    return Source(entry_id, text, reading.role, record.at, record.speaker, conversation, record.seq, calls_at=calls_at)
+    return Source(
+        entry_id,
+        text,
+        reading.role,
+        record.at,
+        record.speaker,
+        conversation,
+        record.seq,
+        calls_at=calls_at,
+        tag=record.tag,
+    )
 
 
 def of_note(note: NoteRow) -> Source:
@@ -72,7 +84,9 @@ def of_note(note: NoteRow) -> Source:
 def of_learned(row: LearnedRow, conversation: str | None = None) -> Source:
     entry = ids.parse_entry_id(row.basis.id)
     seq = entry[1] if entry else None
-    return Source(row.id, row.text, "user", row.at, row.speaker, conversation, seq, expires=row.expires, learned=row)
+    return Source(
+        row.id, row.text, "user", row.at, row.speaker, conversation, seq, expires=row.expires, learned=row, tag=row.tag
+    )
 
 
 def learned_in(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, Source]:
@@ -88,7 +102,11 @@ def in_rows(rows: Iterable[Row], conversations: Mapping[str, str]) -> dict[str, 
             note = decode(row, NoteRow)
             by_id[note.id] = None if note.superseded else of_note(note)
         elif kind == "log":
-            log_key, record = keys.parts(row[0])[0], decode(row, Record)
+            log_key = keys.parts(row[0])[0]
+            try:
+                record = decode(row, Record)
+            except Damaged as error:
+                raise damage.in_conversation(conversations.get(log_key) or log_key, error) from None
             named = record.live and conversations.get(log_key)
             by_id[ids.entry_id(log_key, record.seq)] = of_record(log_key, named, record) if named else None
     return by_id

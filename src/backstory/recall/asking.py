@@ -19,6 +19,7 @@ from backstory.recall.index.background import Indexer
 from backstory.recall.index.synced import SyncedIndex
 from backstory.recall.text import boilerplate
 from backstory.recall.values import Query
+from backstory.runtime.breaker import PAUSED
 from backstory.runtime.workers import Workers
 
 if TYPE_CHECKING:
@@ -60,7 +61,10 @@ class Asker:
         self._indexer.fetch(synced[0].shelf, model)
         if not (model and parsed.focus and model.looked_locally.wait(left(by.encoder))):
             return Asked(parsed, None, None)
-        if not (model.ready and self._indexer.embedder_breaker.allows()):
+        if not model.ready:
+            return Asked(parsed, None, None)
+        if not self._indexer.embedder_breaker.allows(synced[0].shelf.name):
+            self._events.degraded("encoder", PAUSED, synced[0].shelf.user)
             return Asked(parsed, None, None)
         speakers = [name for each in synced for name in list(each.index.speakers)]
         embedded = parsing.to_embed(parsed, speakers, bool(model.built_in))
@@ -102,10 +106,10 @@ class Asker:
         try:
             sense = asked.sense.result(left(deadline))
         except Exception as error:
-            self._indexer.embedder_breaker.failed()
+            self._indexer.embedder_breaker.failed(shelf.name)
             self._events.degraded("encoder", error, shelf.user)
             return None
-        self._indexer.embedder_breaker.succeeded()
+        self._indexer.embedder_breaker.succeeded(shelf.name)
         return sense
 
     def _embed_newest(self, synced: Sequence[SyncedIndex], query: Query, deadline: float) -> None:

@@ -52,7 +52,7 @@ def hit(match: Match) -> Hit:
     """Return the match as the public API shows it."""
     source = match.source
     return Hit(
-        ids.source_of(source.id),
+        ids.tagged(ids.source_of(source.id), source.tag),
         match.words,
         match.score,
         zones.local(source.at, "UTC"),

@@ -24,7 +24,7 @@ from backstory.recall.text.boilerplate import Ranges
 from backstory.recall.text.language import is_small_talk
 from backstory.recall.values import Allowance, Match, Query, ShelfAt, Shown
 from backstory.records import Recall
-from backstory.runtime.breaker import Breaker
+from backstory.runtime.breaker import PAUSED, Breakers
 from backstory.runtime.forks import no_fork
 from backstory.runtime.workers import Workers
 from backstory.tracing import traced
@@ -65,7 +65,7 @@ class Recaller:
     def __init__(self, analyzer: Analyzer, timeout: float, events: Events) -> None:
         self._analyzer, self._models, self._timeout, self._events = analyzer, analyzer.models, timeout, events
         self._indexer = indexer = Indexer(analyzer, events, self._new_index)
-        self._workers, self._breaker = Workers("recall", 8), Breaker()
+        self._workers, self._breaker = Workers("recall", 8), Breakers(shared=False)
         self._asker = Asker(analyzer, indexer, self._workers, events)
         self.watch, self.index, self.refresh = indexer.watch, indexer.schedule, indexer.refresh
         self.fetch, self.flush, first = indexer.fetch, indexer.flush, analyzer.models.first
@@ -134,16 +134,17 @@ class Recaller:
         return Index(self._analyzer.language)
 
     def _guarded(self, shelf: Shelf, choose: Callable[[], Recollection]) -> Recollection | None:
-        if not self._breaker.allows():
+        if not self._breaker.allows(shelf.name):
+            self._events.degraded("recall", PAUSED, shelf.user)
             return None
         try:
-            with traced("recall"), self.lull.busy():
+            with traced("recall"), self.lull.busy(shelf.name):
                 chosen = choose()
         except Exception as error:
-            self._breaker.failed()
+            self._breaker.failed(shelf.name)
             self._events.degraded("recall", error, shelf.user)
             return None
-        self._breaker.succeeded()
+        self._breaker.succeeded(shelf.name)
         return chosen
 
     def _choose(self, shelves: Sequence[ShelfAt], query: Query, budget: int, began: float) -> Recollection:
@@ -176,7 +177,7 @@ class Recaller:
         """Return the indexes that can be searched. One that is still loading serves what it has."""
         synced = [self._indexer.index_of(shelf) for shelf, _ in shelves]
         behind = {
-            self._workers.submit(partial(self._indexer.sync, each, version)): (each, version)
+            self._indexer.sync_soon(each, version): (each, version)
             for each, (_, version) in zip(synced, shelves, strict=True)
             if not each.reaches_quickly(version)
         }

@@ -3,6 +3,10 @@
 import threading
 import time
 
+from backstory.runtime.lru import Lru
+
+PAUSED = "it has failed three times in a row, and is paused for up to 30 s"
+
 _FAILURES = 3
 _PAUSE_SECONDS = 30
 
@@ -31,3 +35,29 @@ class Breaker:
         with self._lock:
             self._failures += 1
             self._retry_at = time.monotonic() + _PAUSE_SECONDS
+
+
+class Breakers:
+    """One for each user. If the cause may be a `shared` one, failures of three users in a row also stop it for all."""
+
+    def __init__(self, *, shared: bool) -> None:
+        self._each: Lru[str, Breaker] = Lru(100_000)
+        self._all, self._shared = Breaker(), shared
+        self._failing: set[str] = set()
+
+    def paused(self, user: str) -> bool:
+        return self._all.paused or bool((own := self._each.get(user)) and own.paused)
+
+    def allows(self, user: str) -> bool:
+        return ((own := self._each.get(user)) is None or own.allows()) and self._all.allows()
+
+    def succeeded(self, user: str) -> None:
+        self._each.drop(user)
+        self._all.succeeded()
+        self._failing.clear()
+
+    def failed(self, user: str) -> None:
+        self._each.get_or_make(user, Breaker).failed()
+        if self._shared and (user not in self._failing or len(self._failing) >= _FAILURES):
+            self._failing.add(user)
+            self._all.failed()

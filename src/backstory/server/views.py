@@ -155,7 +155,7 @@ def _why(match: Match, searched: str) -> str:
 def _line(log: Log, record: Record, recalled: int) -> EntryView:
     reading = record.read()
     return EntryView(
-        ids.entry_id(log.key, record.seq),
+        record.entry(log.key).id,
         record.seq,
         reading.role,
         _shortened(reading.described()),

@@ -4,25 +4,29 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from backstory.errors import InvalidInput
+from backstory.errors import Damaged, InvalidInput
 from backstory.ledger import facts, ids, learning, notes
 from backstory.ledger.conversations import adoption, digests, threads
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Passage, Quote, Record, moment
+from backstory.ledger.salvage import Salvage, log_keys
 from backstory.ledger.shelf import Shelf, until_won
 from backstory.records import Exported
 from backstory.transfer import lines
 from backstory.transfer.files import is_sqlite
 
 
-def export(shelf: Shelf, path: Path) -> Exported:
+def export(shelf: Shelf, path: Path, salvages: bool) -> Exported:
     """Replace the file in one step, so that it is either whole or as it was."""
-    adoption.resume(shelf)
+    salvage = Salvage(shelf) if salvages else None
+    with salvage.noting() if salvage else nullcontext():
+        adoption.resume(shelf)
     target = path.resolve()
     if target.exists() and (not target.is_file() or is_sqlite(target)):
         raise InvalidInput(f"{path} is a folder, a device or a database, and an export will not replace it.")
@@ -31,30 +35,34 @@ def export(shelf: Shelf, path: Path) -> Exported:
     handle, draft = tempfile.mkstemp(dir=target.parent, prefix=".backstory-")  # readable by its owner only
     try:
         with open(handle, "wb") as file:
-            counts = until_won(lambda: _write(shelf, file))
+            counts = until_won(lambda: _write(shelf, file, salvage))
             file.flush()
             os.fsync(handle)
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
-    return Exported(counts[lines.Conversation], counts[lines.Entry], counts[lines.Note])
+    return Exported(
+        counts[lines.Conversation], counts[lines.Entry], counts[lines.Note], tuple(salvage.problems if salvage else ())
+    )
 
 
-def _write(shelf: Shelf, file: BinaryIO) -> Counter[type] | None:
+def _write(shelf: Shelf, file: BinaryIO, salvage: Salvage | None) -> Counter[type] | None:
     """Write the file from its start and count its lines. None if it may hold what was erased meanwhile."""
     file.seek(0)
     file.truncate()
     epoch, counts = shelf.read().epoch, Counter[type]()
-    for line in _Lines(shelf):
+    for line in _Lines(shelf, salvage):
         file.write(msgspec.json.encode(line) + b"\n")
         counts[type(line)] += 1
-    return None if shelf.erasures(epoch) else counts
+    return None if shelf.read().epoch != epoch and shelf.erasures(epoch) else counts
 
 
 class _Lines:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        heads = sorted(shelf.heads().items(), key=lambda item: item[1][0].listed)
+    def __init__(self, shelf: Shelf, salvage: Salvage | None) -> None:
+        self._shelf, self._salvage, self._heads = shelf, salvage, salvage.heads() if salvage else shelf.heads()
+        for log_key in () if salvage else set(log_keys(shelf)) - self._heads.keys():
+            Log(shelf, log_key).view()  # raises, unless it was begun just now
+        heads = sorted(self._heads.items(), key=lambda item: item[1][0].listed)
         self._ids = {key: head.id for key, (head, _) in heads if head.id}
 
     def __iter__(self) -> Iterator[lines.Tagged]:
@@ -62,17 +70,33 @@ class _Lines:
         for key, conversation in self._ids.items():
             yield from self._conversation(Log(self._shelf, key, conversation))
         yield from self._notes()
-        yield from self._threads()
+        for section in (self._threads, self._replays, self._dismissed, self._learned):
+            with self._salvage.noting() if self._salvage else nullcontext():
+                yield from section()
+        yield lines.End()
+
+    def _replays(self) -> Iterator[lines.Replay]:
         for link, rider in threads.all_replays(self._shelf):
             if (recalled := self._sources(rider.quotes)) or rider.stamp:
                 yield lines.Replay(hash=link, recalled=recalled, stamp=rider.stamp)
+
+    def _dismissed(self) -> Iterator[lines.Dismissed]:
         if dismissed := self._passages(facts.dismissed(self._shelf)):
             yield lines.Dismissed(passages=sorted(dismissed, key=lambda s: (s.conversation or s.id, s.seq, s.start)))
-        yield from self._learned()
-        yield lines.End()
+
+    def _whole(self, log: Log) -> digests.Whole:
+        if self._salvage is None:
+            return digests.whole(log)
+        with suppress(Damaged):
+            return digests.whole(log)
+        head = self._heads[log.key][0]
+        records = self._salvage.records(log.key, head)
+        seqs = {record.seq for record in records}
+        summaries = [each for each in self._salvage.digests(log.key, head) if each.covers_through in seqs]
+        return digests.Whole(head, records, summaries, [])
 
     def _conversation(self, log: Log) -> Iterator[lines.Tagged]:
-        head, records, summaries, traces = digests.whole(log)
+        head, records, summaries, traces = self._whole(log)
         yield lines.Conversation(
             id=log.id,
             title=head.title,
@@ -123,7 +147,8 @@ class _Lines:
         )
 
     def _notes(self) -> Iterator[lines.Note]:
-        for row in sorted(notes.stored(self._shelf), key=lambda row: moment(row.at)):
+        stored = self._salvage.notes() if self._salvage else notes.stored(self._shelf)
+        for row in sorted(stored, key=lambda row: moment(row.at)):
             note = row.note()
             fields = {name: getattr(note, name) for name in note.__struct_fields__}
             yield lines.Note(**fields, superseded=row.superseded, corrects=self._passages(row.corrects))

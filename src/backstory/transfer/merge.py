@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from backstory.ledger import damage
 from backstory.ledger.conversations import digests, traces
 from backstory.ledger.conversations.amendments import with_left_out
 from backstory.ledger.conversations.append import extend
@@ -56,6 +57,7 @@ class Merge:
             head,
             id=self._log.id,
             metadata=head.metadata | file.metadata if self._newer else head.metadata | (file.metadata | head.metadata),
+            gaps=damage.gaps(self._stored, 0, head.last),
             habits=head.habits or file.habits,
             revision=head.revision + self.writes.withdraws,
         )

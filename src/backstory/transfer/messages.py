@@ -6,6 +6,7 @@ from itertools import dropwhile
 
 from msgspec import Struct
 
+from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
 from backstory.records import Json
@@ -23,6 +24,8 @@ class _Conversation(Struct):
 
 def read(record: Json) -> Transcript:
     conversation = shaped(record, _Conversation)
+    if len(conversation.messages) > limits.IMPORTED_MESSAGES:
+        raise InvalidInput(f"It is over the limit of {limits.IMPORTED_MESSAGES:,} messages for one conversation.")
     at = seconds(conversation.created_at, time.time())
     branch: list[Line] = []
     for number, message in dropwhile(lambda pair: _is_instruction(pair[1]), enumerate(conversation.messages, 1)):

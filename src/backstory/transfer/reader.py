@@ -1,10 +1,11 @@
 """Tells the formats apart by their content, and yields what a file holds."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.records import Json
 from backstory.transfer import agents, chatgpt, claude, files, messages, native
@@ -22,7 +23,7 @@ def read(path: Path, progress: Callable[[float], object]) -> Iterator[Located]:
     with files.parts_of(path) as parts:
         done, total = 0, sum(part.size for part in parts)
         for part in parts:
-            for location, item in _items(_records(part, done, total, progress)):
+            for location, item in _items(_records(part, done, total, progress), part.size):
                 yield Located(f"{part.name}, {location}", item)
             done += part.size
 
@@ -33,22 +34,24 @@ def _records(part: files.Part, done: int, total: int, progress: Callable[[float]
         progress((done + offset) / max(total, done + offset, 1))
 
 
-def _items(records: Iterator[tuple[str, Any]]) -> Iterator[Located]:
+def _items(records: Iterator[tuple[str, Any]], size: int) -> Iterator[Located]:
     if (first := next(records, None)) is None:
         return
     record = first[1]
     if native.is_header(record):
         yield from native.read(record, records)
     elif isinstance(record, dict) and "role" in record:
-        yield _one_conversation(chain([first], records))
+        yield _one_conversation(chain([first], records), size)
     else:
         yield from (Located(location, _conversation(record)) for location, record in chain([first], records))
 
 
-def _one_conversation(records: Iterator[tuple[str, Any]]) -> Located:
+def _one_conversation(records: Iterator[tuple[str, Any]], size: int) -> Located:
     """Read a file whose records are single messages."""
+    if size > limits.IMPORTED_BYTES:
+        return Located("as one conversation", Broken(f"It is over the limit of {limits.IMPORTED_BYTES >> 20} MiB."))
     found = []
-    for location, record in records:
+    for location, record in islice(records, limits.IMPORTED_MESSAGES + 1):
         if isinstance(record, files.Unreadable):
             return Located(location, Broken(record.reason))
         found.append(record)

@@ -14,7 +14,7 @@ from backstory.turn.tail import Tail
 
 _CACHE_BYTES = 128 * 2**20
 
-Epochs = tuple[tuple[str, int], ...]
+Epochs = tuple[tuple[str, int, int], ...]  # each after its shelf's name and era
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ class Loaded:
     tail: Tail
     standing: Standing
     shelves: list[ShelfAt]  # to recall from, the owner's first
-    others: Epochs  # of the other shelves that the tail's quotes were read from
+    epochs: Epochs  # of the shelves that the tail and its quotes were read from
 
 
 class Tails:
@@ -34,7 +34,8 @@ class Tails:
         tail, known = self._cache.get(_name(log)) or (None, ())
         news = log.news(tail.view.head.last if tail else None, wanted, FIRST_PAGE)
         view, others = news.view, [(shelf, shelf.read()) for shelf in also]
-        epochs = tuple((shelf.name, seen.epoch) for shelf, seen in others)
+        epochs = tuple((shelf.name, shelf.era, seen.epoch) for shelf, seen in others)
+        epochs += ((log.shelf.name, log.shelf.era, view.epoch),)
         if not (tail and known == epochs and _has_only_grown(tail, view, limit)):
             self.keep(tail := tails.read(log, view, limit, also), epochs)
         elif tail.view[1:] != view[1:]:
@@ -42,16 +43,16 @@ class Tails:
         shelves = [ShelfAt(log.shelf, view.version), *(ShelfAt(shelf, seen.version) for shelf, seen in others)]
         return Loaded(tail, news.standing, shelves, epochs)
 
-    def keep(self, tail: Tail, others: Epochs) -> None:
-        self._cache.put(_name(tail.log), (tail, others), tail.nbytes)
+    def keep(self, tail: Tail, epochs: Epochs) -> None:
+        self._cache.put(_name(tail.log), (tail, epochs), tail.nbytes)
 
 
 def _has_only_grown(cached: Tail, view: View, limit: int) -> bool:
     """Tell whether the conversation has only gained entries since it was cached, and no more than one read returns."""
     old, new = cached.view.head, view.head
     return (
-        (cached.view.epoch, old.digest, old.trim, old.amendments) == (view.epoch, new.digest, new.trim, new.amendments)
-        and cached.view.version <= view.version
+        (old.digest, old.trim, old.amendments) == (new.digest, new.trim, new.amendments)
+        and (cached.view.epoch, cached.view.version) <= (view.epoch, view.version)
         and 0 <= new.last - old.last <= FIRST_PAGE
         and limit <= cached.reach
         and time.time() < cached.expires

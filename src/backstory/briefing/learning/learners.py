@@ -17,8 +17,9 @@ from backstory.compaction.scribes import Scribe, Unusable
 from backstory.compaction.windows import Window
 from backstory.formats.base import json_text
 from backstory.formats.reading import without_thinking
+from backstory.ledger import ids
 from backstory.ledger.sources import Source
-from backstory.records import Entry, Fact, Learned
+from backstory.records import Entry, Fact, Json, Learned
 from backstory.surrogates import whole_json
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ text, other people's words, role-play, fiction, what-ifs, passwords, and what is
 "raw" is the user's own sentence: if it is from these messages and is a real fact, write it again cleanly.
 
 Reply with only JSON, like this:
-{{"facts": [{{"text": "...", "quote": "...", "kind": "...", "replaces": null, "until": null}}], \
+{{"facts": [{{"quote": "...", "text": "...", "kind": "...", "replaces": null, "until": null}}], \
 "conversations": [{{"id": "c1", "title": "...", "recap": "..."}}]}}
 
 text: one short sentence about the user, in the language that they wrote in. Turn "next Friday" and the like into a \
@@ -47,7 +48,7 @@ title, recap: for each conversation, in its language: up to six words; and one o
 where it stands, taking in its earlier recap."""
 
 _MOST_REPLY, _MOST_ROOM, _MOST_KNOWN = 8192, 6000, 1500  # tokens
-_KNOWN_FRAME = 14
+_KNOWN_FRAME, _ITEM_TOKENS = 14, 110
 
 
 class Answer(NamedTuple):
@@ -102,7 +103,7 @@ class ModelLearner:
             for number, part in enumerate(piece, 1)
         ]
         text = json_text({"known": [self._known(*each) for each in known.items()], "conversations": conversations})
-        written = self.scribe.write(INSTRUCTIONS, text, _reply_room(limit))
+        written = self.scribe.write(INSTRUCTIONS, text, _reply_room(limit), _schema(piece, limit))
         answer = _object_in(written.text)
         found, fact_ids = _each(answer["facts"], _Fact), {f"f{number}": fact.id for number, fact in known.items()}
         log_keys = {f"c{number}": part.behind.log.key for number, part in enumerate(piece, 1)}
@@ -145,6 +146,28 @@ def room_for_messages(limit: int) -> int:
     return min(max(spare, limit // 8), _MOST_ROOM)
 
 
+def _schema(piece: Piece, limit: int) -> Json:
+    """A small model needs this to write JSON at all, and its bounds to stop before the reply's cap."""
+
+    def listed(most: int, **fields: Json) -> Json:
+        item = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+        return {"type": "array", "items": item, "maxItems": most}
+
+    def text(most: int) -> Json:
+        return {"type": "string", "maxLength": most}
+
+    optional, fitting = {"type": ["string", "null"], "maxLength": 10}, max(_reply_room(limit) // _ITEM_TOKENS, 2)
+    facts = listed(
+        fitting * 2 // 3, quote=text(200), text=text(200), kind={"enum": KINDS}, replaces=optional, until=optional
+    )
+    recaps = listed(min(len(piece), fitting // 3), id=text(3), title=text(60), recap=text(300))
+    return {
+        "type": "object",
+        "properties": {"facts": facts, "conversations": recaps},
+        "required": ["facts", "conversations"],
+    }
+
+
 def _reply_room(limit: int) -> int:
     return min(limit // 4, _MOST_REPLY)
 
@@ -155,7 +178,7 @@ def _known_room(limit: int) -> int:
 
 def _within(facts: list[Fact], piece: Piece, room: int) -> Iterator[Fact]:
     """Yield the facts that fit, of those that were known by then. The piece's own come first."""
-    own = {source.id: source.at for part in piece for source in part.own}
+    own = {ids.tagged(source.id, source.tag): source.at for part in piece for source in part.own}
     until = max(own.values()) + 1
     for fact in sorted(facts, key=lambda fact: own.keys().isdisjoint(fact.sources)):
         cost = tokens.estimate(fact.text) + _KNOWN_FRAME

@@ -37,7 +37,7 @@ def proven(
         if (source.id, text) in seen or (is_of_a_model and not _is_borne_out(text, source, basis)):
             continue
         seen.add((source.id, text))
-        older = known.get(fact.replaces) if isinstance(fact.replaces, str) else None
+        older = known.get(ids.untagged(fact.replaces)[0]) if isinstance(fact.replaces, str) else None
         yield LearnedRow(
             ids.new_learned_id(source.id),
             text,
@@ -49,6 +49,7 @@ def proven(
             source.speaker,
             (*older.passages, *older.replaced) if older else (),
             fact.expires.timestamp() if isinstance(fact.expires, datetime) else None,
+            source.tag,
         )
 
 

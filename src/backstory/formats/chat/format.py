@@ -101,6 +101,9 @@ class ChatCompletions(Format):
             capped=choice.get("finish_reason") in ("length", "content_filter"),
         )
 
+    def asking_for_json(self, schema: Json) -> Json:
+        return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}}
+
     def ask(self, model: str, instructions: str | None, text: str) -> Json:
         system = [{"role": "system", "content": instructions}] if instructions else []
         return {"model": model, "messages": [*system, {"role": "user", "content": text}]}

@@ -74,7 +74,7 @@ def _copy(anonymous: Shelf, own: Shelf, log_key: str) -> int | None:
     commit = Commit(
         epoch=target.epoch,
         expect={keys.head(log_key): 0},
-        puts={keys.head(log_key): encode(head), keys.OPENED: b"", **writes.puts},
+        puts={keys.head(log_key): encode(head), **writes.puts},
         withdraws=bool(head.revision),  # a turn looks for traces only on a shelf with an epoch
     )
     return own.commit(commit)

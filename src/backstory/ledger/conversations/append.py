@@ -171,13 +171,13 @@ def extend(log: Log, head: Head, new: Sequence[Line], batch: str, writes: Writes
     """Number the new lines after the head, add their rows to `writes`, and return the new head with them."""
     seq, parent, user_seq, trail = head.last, head.tip, head.user_seq, head.trail
     head, end, erased_user_seq = replace(head, id=log.id), seq + len(new), head.erased_user_seq
-    trail, lines = blurred(trail, head), []
+    trail, tag, lines = blurred(trail, head), batch[-ids.TAG_LENGTH :], []
     for record, reading in new:
         seq += 1
         user_seq = seq if reading.role == "user" else user_seq
         follows = blurred(record.follows, head) or trail[-MARK_LENGTH:]
         trail = trail_of(trail + blurred(record.mark, head))
-        record = replace(record, seq=seq, parent=parent, user_seq=user_seq, batch=batch, follows=follows)
+        record = replace(record, seq=seq, parent=parent, user_seq=user_seq, batch=batch, tag=tag, follows=follows)
         if record.erased and user_seq == seq:
             erased_user_seq = seq
         elif 0 < user_seq == erased_user_seq:

@@ -1,12 +1,14 @@
 """Reads a conversation's history, and stores the summaries that stand in for its older entries."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from backstory.errors import Conflict, InvalidInput
+from backstory.errors import Conflict, Damaged, InvalidInput
+from backstory.ledger import damage
 from backstory.ledger.conversations.log import Log, View
 from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.rows import Head, Line, Record
@@ -14,6 +16,7 @@ from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
 from backstory.ledger.shelf import FIRST_PAGE, until_won
 from backstory.records import Digest, History
+from backstory.stores.protocol import Row
 
 
 class Whole(NamedTuple):
@@ -27,11 +30,17 @@ class Whole(NamedTuple):
 
 def newest(log: Log) -> tuple[View, Digest | None]:
     view, snapshot = log.read([keys.under("digest", log.key, limit=1, reverse=True)])
-    return view, next((decode(row, Digest) for row in snapshot.spans[0]), None)
+    return view, next(iter(_decoded(log, view.head, snapshot.spans[0])), None)
 
 
 def ending_at(log: Log, seq: int) -> Digest | None:
-    return log.shelf.get(keys.numbered("digest", log.key, seq), Digest) if seq else None
+    if not seq:
+        return None
+    with suppress(Damaged):
+        if digest := log.shelf.get(keys.numbered("digest", log.key, seq), Digest):
+            return digest
+    newest(log)  # raises, unless an erasure took the digest since the caller read the head
+    return None
 
 
 def widest(log: Log, through: int) -> int:
@@ -78,7 +87,7 @@ def whole(log: Log) -> Whole:
         if _edited_since(log, view):
             return None
         marks = [keys.parts(row[0])[-1] for row in traces]
-        return Whole(view.head, records, [decode(row, Digest) for row in digests], marks)
+        return Whole(view.head, records, _decoded(log, view.head, digests), marks)
 
     return until_won(attempt)
 
@@ -132,6 +141,17 @@ def honour_provider(log: Log, head: Head, lines: Sequence[Line], writes: Writes)
             writes.digest(Digest(record.parent, reading.summary, replaced, record.format))
             head = replace(head, digest=record.parent)
     return head
+
+
+def _decoded(log: Log, head: Head, rows: Sequence[Row]) -> list[Digest]:
+    """The rows include the log's widest digest."""
+    try:
+        found = [decode(row, Digest) for row in rows]
+    except Damaged as error:
+        raise damage.in_conversation(log.id or log.key, error) from None
+    if head.digest > max((digest.covers_through for digest in found), default=0):
+        raise damage.in_conversation(log.id or log.key, "Its summary is missing.")
+    return found
 
 
 def _edited_since(log: Log, view: View) -> bool:

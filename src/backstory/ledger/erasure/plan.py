@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from backstory.ledger import derivations, ids
+from backstory.ledger import damage, derivations, ids, notes
 from backstory.ledger.conversations import digests, traces
 from backstory.ledger.conversations.blurring import with_blurred
 from backstory.ledger.conversations.branches import back_from
@@ -15,6 +15,7 @@ from backstory.ledger.conversations.writes import Writes
 from backstory.ledger.erasure import neighbours
 from backstory.ledger.ids import Detail
 from backstory.ledger.rows import Erasure, Head, NoteRow, Record
+from backstory.ledger.salvage import Salvage
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import encode
 from backstory.ledger.shelf import Shelf
@@ -37,7 +38,6 @@ class Plan:
     """One try at an erasure. Name what goes, and `finish` adds what was derived from it."""
 
     shelf: Shelf
-    known: dict[str, list[Record]]  # the logs without their messages, kept between tries so that a retry is quick
     counts: Erased = field(default_factory=Erased)
     ids: set[str] = field(default_factory=set)
     logs: set[str] = field(default_factory=set)
@@ -48,20 +48,6 @@ class Plan:
     deletes: list[Span] = field(default_factory=list)
     _parts: dict[str, _Part] = field(default_factory=dict)
     _threads: dict[str, Collection[int] | None] = field(default_factory=dict)
-
-    def every_head(self) -> dict[str, tuple[Head, int]]:
-        """Return the heads, and make the commit fail if any conversation is begun or written after this."""
-        opened = self.shelf.read([keys.OPENED]).rows.get(keys.OPENED)
-        heads = self.shelf.heads()
-        self.expect[keys.OPENED] = opened[1] if opened else 0
-        self.expect |= {keys.head(log_key): written for log_key, (_, written) in heads.items()}
-        return heads
-
-    def records(self, log_key: str, head: Head) -> list[Record]:
-        known = self.known.setdefault(log_key, [])
-        if head.id and (seen := known[-1].seq if known else 0) < head.last:
-            known += (replace(record, message={}) for record in Log(self.shelf, log_key).records(seen))
-        return [record for record in known if not record.erased]
 
     def remove_entries(self, log_key: str, head: Head, written: int, records: Sequence[Record]) -> None:
         if records:
@@ -85,20 +71,22 @@ class Plan:
                 keys.only(keys.recent(head.listed, log_key)),
             ]
             left = Head(last=head.last, revision=head.revision + 1, listed=head.listed if keeps_place else "")
+            left = replace(left, gaps=damage.gaps((), 0, head.last), blurred=head.blurred)
+            gone = [record for record in Salvage(self.shelf).records(log_key, head) if not record.erased]
             log, writes = Log(self.shelf, log_key, head.id), Writes(log_key, deletes=rows)
-            left = self._with_traces(log, replace(left, blurred=head.blurred), self.records(log_key, head), writes)
+            left = self._with_traces(log, left, gone, writes)
             self._rewrite(log, head, left, written, writes)
 
-    def remove_notes(self, notes: Sequence[NoteRow]) -> None:
-        notes = [note for note in notes if note.id not in self.ids]
-        self.ids.update(note.id for note in notes)
-        self.counts += Erased(notes=len(notes))
-        self.deletes += [keys.starting(kind, note.id) for note in notes for kind in ("note", "pinned")]
+    def remove_notes(self, rows: Sequence[NoteRow]) -> None:
+        note_ids = {row.id for row in rows} - self.ids
+        self.ids |= note_ids
+        self.counts += Erased(notes=len(note_ids))
+        self.deletes += [keys.starting(kind, note_id) for note_id in note_ids for kind in ("note", "pinned")]
 
     def remove_everything(self) -> None:
-        """Delete by kind, which also takes what was written after it was counted."""
+        """Delete by kind, which also takes what is too damaged to be counted."""
         kinds = ("log", "said", "note", "pinned", "recent", "thread", "replay", "erasure")
-        self.deletes = list(map(keys.under, kinds))
+        self.deletes, self.expect = [*map(keys.under, kinds), keys.only(keys.NOTE_COUNT)], {}
         self.ids, self.logs, self._threads, self.everything = set(), set(), {}, True
 
     def finish(self) -> Erasure:
@@ -110,6 +98,9 @@ class Plan:
             self.remove_entries(log_key, view.head, view.written, _with_its_calls(log, seq))
         self.ids |= cascade.entries
         self.deletes += (derivations.cascade(self.shelf, self._erasure()) if cascade.entries else cascade).deletes
+        if self.counts.notes and not self.everything:
+            count, self.expect[keys.NOTE_COUNT] = notes.count_in(self.shelf.read([keys.NOTE_COUNT]))
+            self.puts[keys.NOTE_COUNT] = encode(max(count - self.counts.notes, 0))
         for log_key, part in self._parts.items():
             self._bury(Log(self.shelf, log_key, part.head.id), part)
         self.deletes += neighbours.links_to(self.shelf, self._threads) if self._threads else ()
@@ -124,7 +115,8 @@ class Plan:
         untouched = min([*(r.seq for r in gone.values() if r.on_branch), *covered, head.last + 1]) - 1
         writes.withdraw_after(untouched)
         # The prompt keeps its start while the lost summaries are made again.
-        left = replace(head, digest=digests.widest(log, untouched), trim=head.cut, revision=head.revision + 1)
+        digest = digests.widest(log, untouched) if head.digest else 0
+        left = replace(head, digest=digest, trim=head.cut, revision=head.revision + 1)
         left = replace(
             left, exchange=None, erased_user_seq=head.user_seq if head.user_seq in gone else head.erased_user_seq
         )
@@ -148,8 +140,8 @@ class Plan:
         return with_blurred(left, map(traces.own_digits, new))
 
     def _rewrite(self, log: Log, head: Head, left: Head, written: int, writes: Writes) -> None:
-        lost = self.shelf.scan(derivations.digests_after(log.key, left.digest)) if head.digest > left.digest else ()
-        self.counts += Erased(digests=sum(1 for _ in lost))
+        stored = Salvage(self.shelf).digests(log.key, head) if head.digest > left.digest else ()
+        self.counts += Erased(digests=sum(digest.covers_through > left.digest for digest in stored))
         self.expect[keys.head(log.key)] = written
         self.puts |= {keys.head(log.key): encode(left), **writes.puts}
         self.deletes += writes.deletes

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from backstory.errors import StoreError
+from backstory.errors import Damaged
 from backstory.stores.protocol import Row
 
 T = TypeVar("T")
@@ -16,8 +16,8 @@ encode = msgspec.json.encode
 def decode(row: Row, kind: type[T]) -> T:
     try:
         value: T = _decoder(kind).decode(row[2])  # type: ignore[arg-type]
-    except msgspec.DecodeError as error:
-        raise StoreError(f"The stored row {row[0]} is damaged: {error}") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Damaged(f"The stored row {row[0]} cannot be read: {error}") from None
     return value
 
 

@@ -7,7 +7,7 @@
     erased/threads/TRACE    the same for all threads, since they fork
     lease/LOG               when the process that is summarising must have finished
     lease/learning          the same for the process that is learning
-    opened                  empty: written when a conversation begins, so that an erasure can tell
+    writer/NAME             written with each commit of one process: see `lineage`
     adopting/LOG/           the name of the anonymous shelf that this conversation is being moved from
     adopted                 on an anonymous shelf: the name of the shelf that took its conversation over
     thread/HASH             ThreadEnd: where an exchange of a thread was stored
@@ -15,6 +15,7 @@
     replay/HASH             RiderRow: what rode on an exchange of a thread
     recent/ORDER/LOG        empty: lists a user's conversations by their last message
     note/ID                 NoteRow
+    note-count              how many notes there are, so that a lost one is missed
     pinned/ID               a copy of each live pinned note, so that a turn reads no others
     profile                 the profile as it was last worked out; every erasure deletes it
     profile-changed         empty: written whenever facts are
@@ -38,7 +39,7 @@ Derived rows, whose keys name their sources (see `derivations`):
 from backstory.ledger import ids
 from backstory.stores.protocol import Span
 
-ADOPTED, OPENED, PROFILE, PROFILE_CHANGED = "adopted", "opened", "profile", "profile-changed"
+ADOPTED, NOTE_COUNT, PROFILE, PROFILE_CHANGED = "adopted", "note-count", "profile", "profile-changed"
 
 
 def kind_of(key: str) -> str:
@@ -91,6 +92,10 @@ def of(kind: str, source: str) -> str:
 
 def recent(order: str, log_key: str) -> str:
     return f"recent/{order}/{log_key}"
+
+
+def writer(name: str) -> str:
+    return f"writer/{name}"
 
 
 def erasure(epoch: int) -> str:

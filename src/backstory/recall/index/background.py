@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from backstory.ledger.sources import Source
 from backstory.recall.embed.model import Model
 from backstory.recall.index.analyzer import Analyzer, Derived
 from backstory.recall.index.synced import SyncedIndex
-from backstory.runtime.breaker import Breaker
+from backstory.runtime.breaker import Breakers
 from backstory.runtime.jobs import Jobs
 from backstory.runtime.lru import Lru
 from backstory.runtime.lull import PATIENCE, Lull
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 CACHE_BYTES = 512 * 2**20
 _FEW_SOURCES = 16
+_FEW_ROWS, _MANY_ROWS = 32, 2000  # loaded in one step: beside other users' turns, and alone
 _BATCH_SOURCES = 128
 _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
 
@@ -30,9 +32,10 @@ _BATCH_CHARACTERS = 40_000  # keeps a batch short enough for exit to wait for
 class Indexer:
     def __init__(self, analyzer: Analyzer, events: Events, make_index: Callable[[], "Index"]) -> None:
         self._analyzer, self._models, self._make_index = analyzer, analyzer.models, make_index
-        self.embedder_breaker = Breaker()
+        self.embedder_breaker = Breakers(shared=True)
         self._jobs = Jobs("index", 3)  # one may be downloading
         self._second_core = Workers("encode", 1)
+        self._loaders = Workers("load", 32)
         self.lull = Lull()
         self._events = events
         self._indexes: Lru[str, SyncedIndex] = Lru(CACHE_BYTES)
@@ -48,7 +51,7 @@ class Indexer:
 
     def watch(self, shelf_name: str, written: Written) -> None:
         if not written.is_derived:
-            self.lull.stir()
+            self.lull.stir(shelf_name)
         if synced := self._indexes.get(shelf_name):
             synced.inbox.append(written)
 
@@ -58,9 +61,19 @@ class Indexer:
             synced.catch_up(version)
         closed_before = self._jobs.stopping  # a search after `close` still gets a whole index
         while not synced.loaded and self._jobs.stopping == closed_before:
-            with synced.locked():
-                synced.load_page()
+            with self.lull.giving_way(synced.shelf.name), synced.locked():
+                if synced.wanted > synced.version >= 0:
+                    synced.catch_up(synced.wanted)
+                synced.load_page(_FEW_ROWS if self.lull.has_others(synced.shelf.name) else _MANY_ROWS)
         self._indexes.put(synced.shelf.name, synced, synced.nbytes)
+
+    def sync_soon(self, synced: SyncedIndex, version: int | None) -> Future[None]:
+        """An index has one loader however many turns wait for it, so a large one cannot take every thread."""
+        with self._lock:
+            synced.wanted = version or 0
+            if synced.loaded or synced.loading is None or synced.loading.done():
+                synced.loading = self._loaders.submit(partial(self.sync, synced, version))
+            return synced.loading
 
     def fetch(self, shelf: Shelf, model: Model | None) -> None:
         """Have the model loaded in the background, unless it is loaded or on its way."""
@@ -90,6 +103,7 @@ class Indexer:
     def close(self, timeout: float) -> None:
         self._jobs.close(timeout)
         self._second_core.close(timeout)
+        self._loaders.close(timeout)
         for model in self._models.all:
             model.looked_locally.set()
 
@@ -110,9 +124,9 @@ class Indexer:
         if len(derived.analyses) + len(derived.deferred) < len(sources):
             self._events.degraded("indexing", "the embedder failed on some texts", synced.shelf.user)
         if derived.analyses or derived.deferred:
-            self.embedder_breaker.succeeded()
+            self.embedder_breaker.succeeded(synced.shelf.name)
         else:
-            self.embedder_breaker.failed()
+            self.embedder_breaker.failed(synced.shelf.name)
 
     def _load(self, shelf: Shelf, model: Model) -> None:
         try:
@@ -150,7 +164,11 @@ class Indexer:
             if all(model.ready for model in self._models.all):
                 synced.deferred.clear()
             batch = _within(synced.wanting(_BATCH_SOURCES), _BATCH_CHARACTERS)
-        working = bool(batch) and all(model.ready for model in self._models.all[:1]) and self.embedder_breaker.allows()
+        working = (
+            bool(batch)
+            and all(model.ready for model in self._models.all[:1])
+            and self.embedder_breaker.allows(synced.shelf.name)
+        )
         if working:
             self.derive(synced, batch)
         with synced.locked():

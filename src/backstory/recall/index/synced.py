@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -27,6 +28,8 @@ class SyncedIndex:
     def __init__(self, shelf: Shelf, signature: str, make_index: Callable[[], "Index"]) -> None:
         self.shelf = shelf
         self.loaded = False
+        self.loading: Future[None] | None = None
+        self.wanted = 0  # the version that the newest turn needs
         self.inbox: deque[Written] = deque(maxlen=256)
         self.unsaved: dict[str, bytes] = {}
         self.refused: set[str] = set()  # the sources that the embedder failed on
@@ -53,7 +56,7 @@ class SyncedIndex:
     @property
     def version(self) -> int:
         feed = self._feed
-        return feed.version if feed else -1
+        return feed.version if feed and not feed.is_void else -1
 
     @property
     def nbytes(self) -> int:
@@ -66,7 +69,7 @@ class SyncedIndex:
     def catch_up(self, version: int | None) -> None:
         """Apply what was written up to `version`, or up to now. The store is read only for other processes' writes."""
         self.take_inbox(version)
-        if self._feed is None or (version or 0) > self.version + _MOST_COMMITS_BEHIND:
+        if self._feed is None or self._feed.is_void or (version or 0) > self.version + _MOST_COMMITS_BEHIND:
             self._start()
         elif version != self.version:
             if change := self._feed.read_changes():
@@ -91,10 +94,10 @@ class SyncedIndex:
             if self._feed and (change := self._feed.take(written)):
                 self._apply(change)
 
-    def load_page(self) -> None:
+    def load_page(self, most: int) -> None:
         feed = self._feed or self._start()
         try:
-            if page := feed.next_page():
+            if page := feed.next_page(most):
                 self.index.add(page.sources, page.analyses)
         except BaseException:
             self._feed = None  # a page may be lost, so begin again
@@ -125,6 +128,7 @@ class SyncedIndex:
 
     def _start(self) -> Feed:
         index, feed = self._make_index(), Feed(self.shelf, self._signature)
+        self.wanted = 0
         self.index, self.loaded, self.unsaved, self._feed = index, False, {}, feed
         return feed
 

@@ -26,7 +26,7 @@ CREATE TABLE backstory_claims (name text COLLATE "C" PRIMARY KEY, shelf text NOT
 
 -- Rows come in numbered parts: 0 is the version, 1 the epoch, 2 the keys, 3 the changes, then one for each span.
 -- A STABLE function sees one snapshot throughout.
-CREATE FUNCTION backstory_read(shelf_name text, keys jsonb, spans jsonb, since bigint)
+CREATE FUNCTION backstory_read_2(shelf_name text, keys jsonb, spans jsonb, since bigint)
 RETURNS TABLE (part integer, key text, version bigint, body bytea)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
@@ -64,7 +64,7 @@ BEGIN
 END $$;
 
 -- Returns the shelf's new version, or NULL if a condition failed.
-CREATE FUNCTION backstory_commit(shelf_name text, terms jsonb, new_label bytea, bodies bytea[])
+CREATE FUNCTION backstory_commit_2(shelf_name text, terms jsonb, new_label bytea, bodies bytea[])
 RETURNS bigint
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan

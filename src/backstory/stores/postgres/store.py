@@ -19,8 +19,13 @@ from backstory.stores.versions import is_older
 
 _SET_UP_LOCK = int.from_bytes(b"Bkst")
 _IS_SET_UP = "SELECT FROM pg_class WHERE relname = 'backstory_format' AND pg_table_is_visible(oid)"
-_READ = "SELECT * FROM backstory_read(%s, %s, %s, %s)"
-_COMMIT = "SELECT backstory_commit(%s, %s, %b, %b)"
+_VERSION = "SELECT max(version) FROM backstory_format"
+_HAS_OLD_FUNCTIONS = "SELECT FROM pg_proc WHERE proname = 'backstory_read' AND pg_function_is_visible(oid)"
+# A process of format 1 checks the version only when it connects. This fails its next call, so that it does.
+_UPGRADE = """ALTER FUNCTION backstory_read RENAME TO backstory_read_2;
+    ALTER FUNCTION backstory_commit RENAME TO backstory_commit_2"""
+_READ = "SELECT * FROM backstory_read_2(%s, %s, %s, %s)"
+_COMMIT = "SELECT backstory_commit_2(%s, %s, %b, %b)"
 _OWNER = "SELECT shelf FROM backstory_claims WHERE name = %s"
 _LABELS = "SELECT name, label FROM backstory_shelves WHERE name >= %s AND name < %s ORDER BY name LIMIT %s"
 
@@ -92,10 +97,8 @@ def _connect(name: str, options: dict[str, Any]) -> _Connection:
     # No prepared statements: a transaction pooler would send them to another session.
     connection = _Connection.connect(autocommit=True, prepare_threshold=None, **options)
     try:
-        if not connection.rows(_IS_SET_UP):
+        if not connection.rows(_IS_SET_UP) or is_older(name, connection.rows(_VERSION)[0][0]):
             _set_up(connection)
-        if is_older(name, connection.rows("SELECT max(version) FROM backstory_format")[0][0]):
-            connection.execute("UPDATE backstory_format SET version = greatest(version, %s)", (FORMAT_VERSION,))
     except BaseException:
         connection.close()
         raise
@@ -109,4 +112,8 @@ def _set_up(connection: _Connection) -> None:
     if not connection.rows(_IS_SET_UP):
         connection.execute(files(__package__).joinpath("schema.sql").read_bytes())
         connection.execute("INSERT INTO backstory_format VALUES (%s)", (FORMAT_VERSION,))
+    elif connection.rows(_HAS_OLD_FUNCTIONS):
+        connection.execute(_UPGRADE)
+    connection.execute("UPDATE backstory_format SET version = greatest(version, %s)", (FORMAT_VERSION,))
+    connection.execute(files(__package__).joinpath("close.sql").read_bytes())
     connection.execute("COMMIT")

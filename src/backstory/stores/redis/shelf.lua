@@ -1,8 +1,9 @@
--- Reads or commits to one shelf, whose four keys share a cluster slot.
+-- Reads or commits to one shelf, whose five keys share a cluster slot.
 local state = KEYS[1] -- hash: version and epoch
 local bodies = KEYS[2] -- hash: key -> body
 local order = KEYS[3] -- sorted set of keys, all at score 0, so in byte order
 local versions = KEYS[4] -- sorted set of keys, scored by version
+local fence = KEYS[5] -- a string where format 1 has its state, which fails a process of that format
 
 local held = redis.call('HMGET', state, 'version', 'epoch')
 local version, epoch = tonumber(held[1]) or 0, tonumber(held[2]) or 0
@@ -62,7 +63,7 @@ local function fail_now_or_never()
     redis.call('HLEN', bodies)
     redis.call('ZCARD', versions)
     keys_in('', '', 0)
-    for _, command in ipairs({ 'HSET', 'HDEL', 'ZADD', 'ZREM' }) do
+    for _, command in ipairs({ 'HSET', 'HDEL', 'ZADD', 'ZREM', 'SET' }) do
         if redis.acl_check_cmd and not redis.acl_check_cmd(command, state, 0, 0) then
             error({ err = 'NOPERM this user may not run ' .. command })
         end
@@ -95,6 +96,9 @@ local function commit(terms, is_listed, has_label, label)
         redis.call('HSET', bodies, key, ARGV[5 + i])
         redis.call('ZADD', order, 0, key)
         redis.call('ZADD', versions, version, key)
+    end
+    if version == 1 then
+        redis.call('SET', fence, 'moved')
     end
     if has_label then
         redis.call('HSET', state, 'label', label)

@@ -16,7 +16,7 @@ from redis import exceptions
 
 from backstory.stores.paging import PAGE_SIZE
 from backstory.stores.protocol import FORMAT_VERSION, Commit, Row, Snapshot, Span
-from backstory.stores.redis.connecting import Client, connect, options_from
+from backstory.stores.redis.connecting import Client, check_settings, connect, options_from
 from backstory.stores.remote import RemoteStore
 from backstory.stores.terms import terms
 from backstory.stores.versions import is_older
@@ -24,6 +24,9 @@ from backstory.stores.versions import is_older
 _SCRIPT = files(__package__).joinpath("shelf.lua").read_bytes()
 _SCRIPT_ID = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 _SET_ONCE = "return redis.call('GET', KEYS[1]) or redis.call('SET', KEYS[1], ARGV[1]) and ARGV[1]"
+_MOVE = """local kind = redis.call('TYPE', KEYS[1]).ok
+    if kind ~= 'none' and kind ~= 'string' then redis.call('RENAME', KEYS[1], KEYS[2]) end
+    redis.call('SET', KEYS[1], 'moved')"""
 
 _TRANSIENT = (
     exceptions.ConnectionError,
@@ -39,11 +42,11 @@ class RedisStore(RemoteStore[Client]):
     _driver_errors = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 
     def __init__(self, url: str) -> None:
-        super().__init__(url, lambda: _connect(name, prefix, options), lambda client: client.close())
+        super().__init__(url, lambda: _connect(name, prefix, options, may_lose), lambda client: client.close())
         name = str(self)
-        prefix, options = options_from(url, name)
+        prefix, may_lose, options = options_from(url, name)
         self._prefix = prefix
-        self._directory = f"{prefix}:shelves"
+        self._directory = _directory(prefix)
 
     def read(
         self, shelf: str, *, keys: Sequence[str] = (), spans: Sequence[Span] = (), since: int | None = None
@@ -72,7 +75,7 @@ class RedisStore(RemoteStore[Client]):
         return version
 
     def _run(self, client: Client, shelf: str, *arguments: Any) -> Any:
-        keys = [self._shelf_key(shelf, part) for part in ("state", "bodies", "order", "versions")]
+        keys = [self._shelf_key(shelf, part) for part in ("state-2", "bodies", "order", "versions", "state")]
         try:
             return client.evalsha(_SCRIPT_ID, len(keys), *keys, *arguments)
         except exceptions.NoScriptError:
@@ -84,7 +87,7 @@ class RedisStore(RemoteStore[Client]):
             names = [name.decode() for name in cast(list[bytes], listed)]
             with client.pipeline(transaction=False) as pipeline:
                 for name in names:
-                    pipeline.hmget(self._shelf_key(name, "state"), ["version", "label"])
+                    pipeline.hmget(self._shelf_key(name, "state-2"), ["version", "label"])
                 states = zip(names, pipeline.execute(), strict=True)
             if page := [(name, label or b"") for name, (version, label) in states if version]:
                 return page
@@ -92,7 +95,7 @@ class RedisStore(RemoteStore[Client]):
         return []
 
     def _shelf_key(self, shelf: str, part: str) -> str:
-        return f"{self._prefix}:{{shelf:{shelf}}}:{part}"
+        return _shelf_key(self._prefix, shelf, part)
 
     def _claim_key(self, claim: str) -> str:
         return f"{self._prefix}:claim:{claim}"
@@ -104,15 +107,31 @@ class RedisStore(RemoteStore[Client]):
         return isinstance(error, _TRANSIENT) or cluster_unreachable or str(error).startswith("BUSY ")
 
 
-def _connect(name: str, prefix: str, options: dict[str, Any]) -> Client:
+def _connect(name: str, prefix: str, options: dict[str, Any], may_lose_writes: bool) -> Client:
     client = connect(options)
     try:
+        check_settings(client, name, may_lose_writes)
         if is_older(name, int(_set_once(client, f"{prefix}:format", str(FORMAT_VERSION)))):
-            client.set(f"{prefix}:format", FORMAT_VERSION)
+            _upgrade(client, prefix)
     except BaseException:
         client.close()
         raise
     return client
+
+
+def _upgrade(client: Client, prefix: str) -> None:
+    """A process of format 1 checks the version only when it connects. This fails its next call, so that it does."""
+    for name, _ in client.zscan_iter(_directory(prefix), count=PAGE_SIZE):
+        client.eval(_MOVE, 2, *(_shelf_key(prefix, name.decode(), part) for part in ("state", "state-2")))
+    client.set(f"{prefix}:format", FORMAT_VERSION)
+
+
+def _directory(prefix: str) -> str:
+    return f"{prefix}:shelves"
+
+
+def _shelf_key(prefix: str, shelf: str, part: str) -> str:
+    return f"{prefix}:{{shelf:{shelf}}}:{part}"
 
 
 def _set_once(client: Client, key: str, value: str) -> str:

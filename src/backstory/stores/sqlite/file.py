@@ -14,7 +14,7 @@ from backstory.errors import StoreError
 from backstory.runtime.retry import tries
 from backstory.stores import pool
 from backstory.stores.protocol import FORMAT_VERSION
-from backstory.stores.sqlite.tables import SCHEMA
+from backstory.stores.sqlite.tables import SCHEMA, UPGRADE
 from backstory.stores.versions import is_older
 
 if sys.platform != "win32":
@@ -24,11 +24,11 @@ T = TypeVar("T")
 
 _APPLICATION_ID = int.from_bytes(b"Bkst")
 _WAL_PAGES = 500
-_WAL_BYTES = (_WAL_PAGES + 16) * (4096 + 24)
+_WAL_BYTES = _WAL_PAGES * (4096 + 24)
 _SETTINGS = f"""
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON;
     PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY;
-    PRAGMA wal_autocheckpoint = {_WAL_PAGES}; PRAGMA journal_size_limit = {2 * _WAL_BYTES};
+    PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_BYTES};
 """
 _IDENTITY = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
     FROM pragma_application_id, pragma_user_version"""
@@ -82,16 +82,15 @@ class FileConnection:
         if self._commits == 2:  # a script that commits once would not earn it back
             self._reserve_wal()
 
+    def commit(self) -> None:
+        self.db.execute("COMMIT")
+        if os.fstat(self._wal.fileno()).st_size > _WAL_BYTES:
+            with suppress(sqlite3.Error, OSError):  # the commit has landed, and the next one tries this again
+                self._checkpoint("PASSIVE")
+
     def empty_wal(self) -> bool:
         """Copy the WAL into the file and cut it to nothing. Fails after a short wait if a reader still needs it."""
-
-        def checkpoint() -> bool:
-            self.db.execute("PRAGMA busy_timeout = 50")
-            is_blocked = self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-            self.db.execute("PRAGMA busy_timeout = 0")
-            return not is_blocked
-
-        if not self._in_turn(checkpoint):
+        if not self._checkpoint("TRUNCATE"):
             return False
         os.fsync(self._wal.fileno())
         self._commits = 0
@@ -100,6 +99,20 @@ class FileConnection:
     def close(self) -> None:
         self._wal.close()
         self.db.close()
+
+    def _checkpoint(self, mode: str) -> bool:
+        """Before 3.51.3, SQLite can lose a commit that races a checkpoint. So none is automatic, and none has a writer
+        beside it: the last one has finished once we have had the write lock, and the turnstile keeps out the next.
+        """
+
+        def checkpoint() -> bool:
+            self.db.executescript("BEGIN IMMEDIATE; ROLLBACK; PRAGMA busy_timeout = 50")
+            try:
+                return not self.db.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]
+            finally:
+                self.db.execute("PRAGMA busy_timeout = 0")
+
+        return self._in_turn(checkpoint)
 
     def _in_turn(self, take_write_lock: Callable[[], T]) -> T:
         """Only the holder of a turnstile may try for the write lock, so that a busy writer cannot starve the rest.
@@ -162,7 +175,8 @@ def _set_up(db: sqlite3.Connection, path: Path) -> None:
             db.execute("BEGIN IMMEDIATE")
             if not _is_current(db, path):
                 is_blank = not db.execute(_IDENTITY).fetchone()[0]
-                for statement in SCHEMA if is_blank else ():
+                is_old = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'shelves'").fetchall()
+                for statement in SCHEMA if is_blank else [UPGRADE] * len(is_old):
                     db.execute(statement)
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

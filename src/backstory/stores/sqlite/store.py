@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 from weakref import finalize
 
-from backstory.errors import StoreError
+from backstory.errors import Damaged, StoreError
 from backstory.runtime.retry import tries
 from backstory.stores import pool
 from backstory.stores.paging import all_shelves
@@ -28,6 +28,9 @@ class _MemoryConnection:
 
     def begin(self, durable: bool) -> None:
         self.db.execute("BEGIN")
+
+    def commit(self) -> None:
+        self.db.execute("COMMIT")
 
 
 C = TypeVar("C", FileConnection, _MemoryConnection)
@@ -53,7 +56,7 @@ class _Database(Generic[C]):
         def transact(connection: C) -> int | None:
             connection.begin(commit.durable)
             version = tables.apply(connection.db, shelf, commit)
-            connection.db.execute("COMMIT")
+            connection.commit()
             return version
 
         return self._write(transact)
@@ -71,7 +74,8 @@ class _Database(Generic[C]):
         try:
             return patiently(lambda: self._pool.run(lambda connection: query(connection.db)))
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"Could not read {self}: {error}") from error
+            is_corrupt = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
+            raise (Damaged if is_corrupt else StoreError)(f"Could not read {self}: {error}") from error
 
     def _write(self, work: Callable[[C], T]) -> T:
         try:
@@ -87,6 +91,11 @@ class SQLiteStore(_Database[FileConnection]):
     def __init__(self, path: str) -> None:
         path = os.path.abspath(path)
         super().__init__(path, Pool(partial(FileConnection, Path(path)), FileConnection.close, size=8))
+
+    def check(self) -> list[str]:
+        """Return what SQLite finds wrong with the whole file."""
+        found = self._query(lambda db: db.execute("PRAGMA integrity_check(10)").fetchall())
+        return [problem for [problem] in found if problem != "ok"]
 
     def scrub(self) -> None:
         # Commits have zeroed the old bytes in the newest pages; the older pages go with the WAL.

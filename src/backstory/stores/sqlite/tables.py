@@ -7,10 +7,10 @@ from msgspec import json
 
 from backstory.stores.paging import PAGE_SIZE
 from backstory.stores.protocol import Commit, Row, Snapshot, Span
-from backstory.stores.sqlite import slots
+from backstory.stores.sqlite import damage, slots
 
 SCHEMA = (
-    """CREATE TABLE shelves (
+    """CREATE TABLE shelves_2 (
         id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, version INTEGER NOT NULL, epoch INTEGER NOT NULL,
         label_slot INTEGER, label_size INTEGER)""",
     """CREATE TABLE items (
@@ -21,10 +21,12 @@ SCHEMA = (
     "CREATE TABLE slots (id INTEGER PRIMARY KEY, body BLOB NOT NULL)",
     "CREATE TABLE free_slots (capacity INTEGER, slot INTEGER, PRIMARY KEY (capacity, slot)) WITHOUT ROWID",
 )
+# A process of format 1 checks the version only when it connects. This fails its next statement, so that it does.
+UPGRADE = "ALTER TABLE shelves RENAME TO shelves_2"
 
 _ROW = "items.key, items.version, (SELECT substr(body, 1, size) FROM slots WHERE slots.id = slot)"
-_SHELF_AND_KEY = f"""SELECT id, shelves.version, epoch, {_ROW}
-    FROM shelves LEFT JOIN items ON shelf = id AND key = ? WHERE name = ?"""
+_SHELF_AND_KEY = f"""SELECT id, shelves_2.version, epoch, {_ROW}
+    FROM shelves_2 LEFT JOIN items ON shelf = id AND key = ? WHERE name = ?"""
 # CROSS JOIN fixes the order: each wanted key is looked up, and the shelf is never scanned.
 _WANTED = "FROM json_each(?) AS wanted CROSS JOIN items ON shelf = ? AND items.key = wanted.value"
 _KEYS = f"SELECT {_ROW} {_WANTED}"
@@ -35,15 +37,12 @@ _REVERSE_SPAN = f"SELECT {_ROW} {_IN_SPAN} ORDER BY key DESC LIMIT ?"
 _CHANGES = f"SELECT {_ROW} FROM items WHERE shelf = ? AND version > ? ORDER BY version, key"
 _PUT = """INSERT INTO items VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (shelf, key) DO UPDATE SET version = excluded.version, slot = excluded.slot, size = excluded.size"""
-_LABELS = """SELECT name, coalesce((SELECT substr(body, 1, label_size) FROM slots WHERE slots.id = label_slot), x'')
-    FROM shelves WHERE name >= ? AND name < ? ORDER BY name LIMIT ?"""
+_LABELS = """SELECT name, iif(label_size, (SELECT substr(body, 1, label_size) FROM slots WHERE id = label_slot), x'')
+    FROM shelves_2 WHERE name >= ? AND name < ? ORDER BY name LIMIT ?"""
 
 
 def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], since: int | None) -> Snapshot:
-    # A warm turn asks for one key, and one statement is a snapshot by itself.
-    several_statements = len(keys) > 1 or spans or since is not None
-    if several_statements:
-        db.execute("BEGIN")
+    db.execute("BEGIN")
     found = db.execute(_SHELF_AND_KEY, (keys[0] if keys else None, name)).fetchone()
     shelf, version, epoch = found[:3] if found else (None, 0, 0)
     rows: dict[str, Row] = {found[3]: found[3:]} if found and found[3] is not None else {}
@@ -54,14 +53,18 @@ def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], 
         for start, stop, limit, reverse in spans
     ]
     changes = db.execute(_CHANGES, (shelf, since)).fetchall() if since is not None and since < version else []
-    if several_statements:
-        db.execute("COMMIT")
+    if found is None:
+        damage.check_before_name(db, "shelves_2", name)
+    else:
+        damage.check_rows([*rows.values(), *changes], spans, spanned, (shelf, version, epoch))
+        damage.check_before(db, found[0], [*(key for key in keys if key not in rows), *(span.start for span in spans)])
+    db.execute("COMMIT")
     return Snapshot(version, epoch, rows, spanned, changes)
 
 
 def apply(db: Connection, name: str, commit: Commit) -> int | None:
     """Apply a commit within the caller's write transaction. Nothing is written unless every condition holds."""
-    found = db.execute("SELECT id, version, epoch FROM shelves WHERE name = ?", (name,)).fetchone()
+    found = db.execute("SELECT id, version, epoch FROM shelves_2 WHERE name = ?", (name,)).fetchone()
     shelf, version, epoch = found or (0, 0, 0)
     if commit.epoch != epoch or commit.version not in (None, version):
         return None
@@ -78,9 +81,9 @@ def apply(db: Connection, name: str, commit: Commit) -> int | None:
     version += 1
     epoch += commit.withdraws
     if found:
-        db.execute("UPDATE shelves SET version = ?, epoch = ? WHERE id = ?", (version, epoch, shelf))
+        db.execute("UPDATE shelves_2 SET version = ?, epoch = ? WHERE id = ?", (version, epoch, shelf))
     else:
-        added = db.execute("INSERT INTO shelves (name, version, epoch) VALUES (?, ?, ?)", (name, version, epoch))
+        added = db.execute("INSERT INTO shelves_2 (name, version, epoch) VALUES (?, ?, ?)", (name, version, epoch))
         shelf = added.lastrowid or 0
     if commit.label is not None:
         _relabel(db, shelf, commit.label)
@@ -97,18 +100,21 @@ def apply(db: Connection, name: str, commit: Commit) -> int | None:
 
 def owner(db: Connection, claim: str) -> str | None:
     found = db.execute("SELECT shelf FROM claims WHERE name = ?", (claim,)).fetchone()
+    if found is None:
+        damage.check_before_name(db, "claims", claim)
     return found[0] if found else None
 
 
 def labels(db: Connection, start: str, stop: str) -> list[tuple[str, bytes]]:
     """Return the first page of the shelves with `start <= name < stop`."""
-    return db.execute(_LABELS, (start, stop, PAGE_SIZE)).fetchall()
+    damage.check_before_name(db, "shelves_2", start)
+    return damage.shaped(db.execute(_LABELS, (start, stop, PAGE_SIZE)).fetchall(), list[tuple[str, bytes]])
 
 
 def _relabel(db: Connection, shelf: int, label: bytes) -> None:
-    old = db.execute("SELECT label_slot, label_size FROM shelves WHERE id = ? AND label_slot", (shelf,)).fetchone()
+    old = db.execute("SELECT label_slot, label_size FROM shelves_2 WHERE id = ? AND label_slot", (shelf,)).fetchone()
     slot = slots.write(db, label, old)
-    db.execute("UPDATE shelves SET label_slot = ?, label_size = ? WHERE id = ?", (slot, len(label), shelf))
+    db.execute("UPDATE shelves_2 SET label_slot = ?, label_size = ? WHERE id = ?", (slot, len(label), shelf))
 
 
 def _delete(db: Connection, shelf: int, span: Span) -> list[str]:

@@ -122,15 +122,16 @@ def _load(services: Services, request: Request, carried: _Carried) -> _Carried:
     # The riders before a reply that the last request had too were looked up then.
     settled = next(incoming.assistants(min(len(incoming.reused), last.replied + 1)), 0) if last and last.state else 0
     followed, replays = _follow(services, request, carried, settled)
-    if last and settled and (last.state[0] != followed.standing.epoch or time.time() >= last.state[1]):
+    since = followed.shelf.era, followed.standing.epoch
+    if last and settled and (last.state[:2] != since or time.time() >= last.state[2]):
         settled, (followed, replays) = 0, _follow(services, request, carried, 0)
     ridden = {position: each for position, each in last.ridden.items() if position < settled} if last else {}
     for position, each in rider.resolve(followed.shelf, request.scope.also, replays).items():
         ridden[position] = Ridden(each, each.onto(request.wire, incoming.history[position].message))
     if carried.length:
         expiries = (m.source.expires for i, each in ridden.items() if i >= settled for m in each.rider.matches)
-        expires = min(filter(None, [*expiries, last.state[1] if last and settled else math.inf]))
-        state = () if request.scope.also else (followed.standing.epoch, expires)
+        expires = min(filter(None, [*expiries, last.state[2] if last and settled else math.inf]))
+        state = () if request.scope.also else (*since, expires)
         services.last_requests.keep(request.key, LastRequest(incoming, state, (), ridden, carried.replied))
     if request.scope.save:
         followed.shelf.announce(followed.standing.version)

@@ -175,9 +175,9 @@ class BackstoryOwned(RoundTrip):
             if (view.head.trim, view.head.digest) == (tail.view.head.trim, tail.view.head.digest):
                 riders = {} if position is None else {recorded.lines[position].record.seq: self.attached.rider}
                 live = [line for line in recorded.lines if line.record.live]
-                services.tails.keep(tail.with_lines(view, live, riders), self._basis.loaded.others)
+                services.tails.keep(tail.with_lines(view, live, riders), self._basis.loaded.epochs)
         if new.aligned.seqs:
-            state = state_of(view.head) if view and is_as_shown and not new.aligned.preamble else ()
+            state = state_of(tail.log, view.head) if view and is_as_shown and not new.aligned.preamble else ()
             services.last_requests.keep(request.key, LastRequest(request.incoming, state, new.aligned.seqs))
 
 

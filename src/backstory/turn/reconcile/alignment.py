@@ -13,6 +13,7 @@ from backstory.formats.likeness import is_same, is_within
 from backstory.ledger.conversations import traces
 from backstory.ledger.conversations.amendments import Amendments
 from backstory.ledger.conversations.branches import back_from
+from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Head, Record, Resent, Spoken
 from backstory.turn.incoming import Incoming, Sent
 from backstory.turn.reconcile import pairing
@@ -30,16 +31,16 @@ class Aligned(NamedTuple):
     preamble: range = range(0)  # the first positions, if the log has nothing that they stand for
 
 
-def state_of(head: Head) -> tuple[int, int]:
+def state_of(log: Log, head: Head) -> tuple[int, int, int]:
     """While this is unchanged, so is every entry that a request was aligned with."""
-    return head.revision, head.amendments
+    return log.shelf.era, head.revision, head.amendments
 
 
 def align(request: Request, tail: Tail, anchor: Anchor) -> Aligned:
     incoming, head, last = request.incoming, tail.view.head, request.last
     stop, is_at_tip = incoming.after_reply(anchor.position), anchor.end == head.tip
     known: Sequence[int] = ()
-    if is_at_tip and last and last.state == state_of(head):
+    if is_at_tip and last and last.state == state_of(tail.log, head):
         known = last.seqs[incoming.reused.start : incoming.reused.stop][:stop]
     # The last known entry is compared again, since what follows it may be resent as a part of it.
     start = bisect_left(known, known[-1]) if known else 0
