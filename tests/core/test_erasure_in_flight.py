@@ -186,7 +186,7 @@ def test_a_turn_erased_before_its_commit_is_sent_again_stays_erased(open_memory,
         assert other.user("alex").erase(speaker="Bo") if erased == "speaker" else WHOLE[erased](other)
 
     store = Interrupted(durable_url)
-    store.when, store.before = lambda commit: commit.durable, land_and_erase
+    store.when, store.before = lambda commit: commit.claim, land_and_erase
     chat = open_memory(store).user("alex").conversation("c")
     with chat.turn(SECRET, speaker="Bo") as turn:
         assert turn.finish("Noted.") == chat.entries()

@@ -159,7 +159,9 @@ def test_a_full_redis_applies_a_commit_whole_or_not_at_all_and_still_erases(redi
 
 def test_a_redis_user_who_lacks_a_command_writes_nothing(redis_server):
     url = redis_server.fresh_url()
-    redis_server.command("ACL", "SETUSER", "limited", "on", f">{PASSWORD}", "~*", "+@all", "-@dangerous", "-zrem")
+    redis_server.command(
+        "ACL", "SETUSER", "limited", "on", f">{PASSWORD}", "~*", "+@all", "-@dangerous", "+info", "-zrem"
+    )
     with closing(open_store(url)) as store, closing(open_store(url.replace("//:", "//limited:"))) as limited:
         store.commit("shelf", Commit(epoch=0, puts={"a": b"kept"}))
         with pytest.raises(StoreError, match="ZREM"):

@@ -1,5 +1,6 @@
 """Looks after a store: reports its health, and makes the vectors that are missing."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from backstory.engine.lifecycle import Engine
@@ -50,6 +51,8 @@ def reindex(engine: Engine, shelves: Sequence[Shelf], progress: Callable[[float]
         done += made
         if progress:
             progress(done / max(total, done, 1))
+    for shelf in shelves:
+        deque(backlog.pack(shelf, analyzer.signature), 0)
     if briefer := engine.services.briefer:
         for shelf in shelves:
             briefer.profile(shelf)

@@ -6,16 +6,21 @@ no row: it is stored as its source's id and two offsets, and shows nothing once 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from backstory.ledger.rows import Erasure
+from backstory.errors import Damaged
+from backstory.ledger import ids
+from backstory.ledger.rows import Erasure, Packing
 from backstory.ledger.schema import keys
+from backstory.ledger.schema.codec import decode
 from backstory.ledger.shelf import Shelf
 from backstory.stores.protocol import Commit, Row, Span
 
 # To store a new kind of derived row, name it here. Every erasure then reaches it.
 _OF_ONE_SOURCE = ("derived", "copy", "facts", "learned", "dismissed", "unread", "rough")
 _OF_A_LOG = (*_OF_ONE_SOURCE, "digest", "recap", "read", "bookmark")
+_OF_A_PACK = ("pack", "packing")
 _OF_ALL_SOURCES = keys.only(keys.PROFILE)
 
 
@@ -27,7 +32,7 @@ class Cascade(NamedTuple):
 def cascade(shelf: Shelf, erasure: Erasure) -> Cascade:
     """Return all that goes with the erasure's sources. For part of a log, see also `digests_after`."""
     if erasure.everything:
-        return Cascade(set(), [_OF_ALL_SOURCES, *map(keys.under, _OF_A_LOG)])
+        return Cascade(set(), [_OF_ALL_SOURCES, *map(keys.under, (*_OF_A_LOG, *_OF_A_PACK))])
     copies = [keys.parts(row[0]) for row in shelf.scan(keys.under("copy"))]
     reached: set[str] = set()
 
@@ -39,7 +44,25 @@ def cascade(shelf: Shelf, erasure: Erasure) -> Cascade:
     deletes = [keys.only(copy_key(source_id, entry)) for source_id, entry in copies if goes(entry)]
     deletes += [keys.of_source(kind, source_id) for source_id in erasure.ids | reached for kind in _OF_ONE_SOURCE]
     deletes += [keys.starting(kind, log_key) for log_key in erasure.logs for kind in _OF_A_LOG]
+    logs = erasure.logs | set(map(ids.log_key_of, erasure.ids | reached))
+    for name, packing in packings(shelf).items():
+        if packing is None or any(each.log_key in logs for each in packing.stretches):
+            deletes += pack_rows(name)
     return Cascade(reached, [_OF_ALL_SOURCES, *deletes])
+
+
+def packings(shelf: Shelf) -> dict[str, Packing | None]:
+    """Return what each pack has, by its name. None is for one whose record cannot be read."""
+    found: dict[str, Packing | None] = {}
+    for row in shelf.scan(keys.under("packing")):
+        found[keys.parts(row[0])[0]] = None
+        with suppress(Damaged):
+            found[keys.parts(row[0])[0]] = decode(row, Packing)
+    return found
+
+
+def pack_rows(name: str) -> list[Span]:
+    return [keys.under(kind, name) for kind in _OF_A_PACK]
 
 
 def digests_after(log_key: str, seq: int) -> Span:

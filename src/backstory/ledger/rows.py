@@ -275,6 +275,20 @@ class Bookmark(Struct, frozen=True, omit_defaults=True):
     missed: int | None = None  # it gave up on some of what follows this seq
 
 
+class Stretch(Struct, frozen=True, array_like=True):
+    """The entries of a log with `after < seq <= through`, as they were at one revision."""
+
+    log_key: str
+    after: int
+    through: int
+    revision: int
+
+
+class Packing(Struct, frozen=True):
+    signature: str
+    stretches: list[Stretch]
+
+
 class Progress(Struct, frozen=True, omit_defaults=True):
     """How far a log has been read for facts."""
 

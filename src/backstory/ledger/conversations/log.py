@@ -1,7 +1,7 @@
 """One conversation on a shelf: reading its head and entries, and committing changes to them."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from backstory.ledger import damage, standing
 from backstory.ledger.conversations import adoption
 from backstory.ledger.conversations.blurring import with_blurred
 from backstory.ledger.conversations.writes import Writes
-from backstory.ledger.rows import Head, Record, Spoken
+from backstory.ledger.rows import Head, Record, Spoken, Stretch
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import FIRST_PAGE, Shelf
@@ -154,6 +154,10 @@ class Tally:
 
     def add(self, rows: Sequence[Row]) -> None:
         self._seen.update(row[0].split("/", 2)[1] for row in rows)
+
+    def skip(self, stretches: Iterable[Stretch]) -> None:
+        for each in stretches:
+            self._seen[each.log_key] += each.through - each.after
 
     def check(self) -> None:
         """A log with too few rows was damaged, or else erased meanwhile. Reading it tells which."""

@@ -27,6 +27,8 @@ Derived rows, whose keys name their sources (see `derivations`):
     copy/ID/ENTRY           empty: this entry is a tool's result that quotes the source
     facts/ID/               where the source states facts about its speaker, and what kind they are
     dismissed/ID/           the source's passages that the user took out of the profile
+    pack/NAME/              some thousand entries with those, ready for an index
+    packing/NAME/           Packing: which entries that has
     digest/LOG/SEQ          Digest: a summary of the log up to this seq
     learned/ID.SUFFIX       LearnedRow: a fact that a learner found in this entry. That is the fact's ID
     recap/LOG/SEQ           a string: the learner's recap of the log up to this seq

@@ -1,6 +1,7 @@
 """What is worked out once for each source and stored, so that indexing it again is quick."""
 
 import struct
+from collections.abc import Mapping
 from zlib import crc32
 
 import msgspec
@@ -34,7 +35,18 @@ class Analysis(msgspec.Struct, array_like=True, gc=False):
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode = msgspec.msgpack.Decoder(Analysis).decode
+_decode = msgspec.msgpack.Decoder(Analysis).decode
+
+
+def decoded(bodies: Mapping[str, bytes]) -> dict[str, Analysis]:
+    """One that is damaged is left out, and so is made again."""
+    analyses = {}
+    for source_id, body in bodies.items():
+        try:  # noqa: SIM105 (this runs for every message)
+            analyses[source_id] = _decode(body)
+        except msgspec.DecodeError:
+            pass
+    return analyses
 
 
 def analyze(source: Source, assumed: str, ranges: Ranges) -> Analysis:

@@ -11,6 +11,7 @@ from backstory.events import Events
 from backstory.ledger.shelf import Shelf, Written
 from backstory.ledger.sources import Source
 from backstory.recall.embed.model import Model
+from backstory.recall.index import backlog
 from backstory.recall.index.analyzer import Analyzer, Derived
 from backstory.recall.index.synced import SyncedIndex
 from backstory.runtime.breaker import Breakers
@@ -66,6 +67,7 @@ class Indexer:
                     synced.catch_up(synced.wanted)
                 synced.load_page(_FEW_ROWS if self.lull.has_others(synced.shelf.name) else _MANY_ROWS)
         self._indexes.put(synced.shelf.name, synced, synced.nbytes)
+        self._pack_if_due(synced)
 
     def sync_soon(self, synced: SyncedIndex, version: int | None) -> Future[None]:
         """An index has one loader however many turns wait for it, so a large one cannot take every thread."""
@@ -151,6 +153,26 @@ class Indexer:
         try:
             if self._index_batch(synced := self.index_of(shelf)):
                 self.schedule(shelf, patience=PATIENCE * (len(synced.index.pending) <= _FEW_SOURCES))
+            else:
+                self._pack_if_due(synced)
+        except Exception as error:
+            if not self._jobs.stopping:
+                self._events.degraded("indexing", error, shelf.user)
+
+    def _pack_if_due(self, synced: SyncedIndex) -> None:
+        if not (synced.loaded and synced.unpacked >= backlog.PACK_SOURCES):
+            return
+        if len(synced.index.sources) >= backlog.LEAST_PACKED and len(synced.index.pending) < backlog.PACK_SOURCES:
+            synced.unpacked = 0
+            self._jobs.run(("pack", synced.shelf.name), partial(self._pack, synced.shelf))
+
+    def _pack(self, shelf: Shelf) -> None:
+        self.lull.wait(time.monotonic() + PATIENCE, self._jobs.awaited.wait)
+        try:
+            packing, goes_on = backlog.pack(shelf, self._analyzer.signature), True
+            while goes_on and not self._jobs.stopping:
+                with self.lull.giving_way(shelf.name):
+                    goes_on = next(packing, False) is None
         except Exception as error:
             if not self._jobs.stopping:
                 self._events.degraded("indexing", error, shelf.user)

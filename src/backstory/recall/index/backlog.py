@@ -1,14 +1,16 @@
-"""Finds the entries and notes that have no vectors, and makes them a page at a time, without holding an index."""
+"""Makes the vectors and the packs that a shelf lacks, a page at a time, without holding an index."""
 
 from collections.abc import Callable, Iterator
 
-from backstory.ledger.feed import Feed
+from backstory.ledger.feed import Feed, Page
 from backstory.ledger.shelf import Shelf
 from backstory.ledger.sources import Source
 from backstory.recall.embed.model import Model
 from backstory.recall.index.analyzer import Analyzer
+from backstory.runtime.forks import no_fork
 
 _BATCH_SOURCES = 32
+PACK_SOURCES, LEAST_PACKED = 1000, 5000  # a smaller index loads quickly enough without packs
 
 
 def count(shelf: Shelf, analyzer: Analyzer) -> int:
@@ -26,6 +28,19 @@ def work_off(shelf: Shelf, analyzer: Analyzer, fetch: Callable[[Model], object])
             yield len(write.analyses)
         else:
             return
+
+
+def pack(shelf: Shelf, signature: str) -> Iterator[None]:
+    """Pack what has its vectors and is in no pack, and yield after each."""
+    with no_fork:
+        from backstory.recall.index import analysis, batch
+
+    def encode(page: Page) -> bytes:
+        analyses = analysis.decoded(page.analyses)
+        return batch.encode(batch.Batch.of(page.sources, [analyses[source.id] for source in page.sources]))
+
+    feed = Feed(shelf, signature)
+    return feed.pack(PACK_SOURCES, encode) if feed.size >= LEAST_PACKED else iter(())
 
 
 def _waiting(feed: Feed) -> Iterator[list[Source]]:

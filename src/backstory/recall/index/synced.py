@@ -4,14 +4,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from backstory.ledger.derivations import Unsaved
-from backstory.ledger.feed import Change, Feed
+from backstory.ledger.feed import Change, Feed, Packed
 from backstory.ledger.shelf import Shelf, Written
 from backstory.ledger.sources import Source
+from backstory.recall.index import backlog
 from backstory.recall.index.analyzer import Derived
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ class SyncedIndex:
         self.shelf = shelf
         self.loaded = False
         self.loading: Future[None] | None = None
+        self.unpacked = 0  # sources that came one by one, since the shelf was last packed
         self.wanted = 0  # the version that the newest turn needs
         self.inbox: deque[Written] = deque(maxlen=256)
         self.unsaved: dict[str, bytes] = {}
@@ -97,12 +101,25 @@ class SyncedIndex:
     def load_page(self, most: int) -> None:
         feed = self._feed or self._start()
         try:
-            if page := feed.next_page(most):
+            if packed := feed.next_pack():
+                self._add_packed(feed, packed)
+            elif page := feed.next_page(most):
                 self.index.add(page.sources, page.analyses)
+                self.unpacked += len(page.sources)
+            else:
+                self.loaded = True
         except BaseException:
             self._feed = None  # a page may be lost, so begin again
             raise
-        self.loaded = page is None
+
+    def _add_packed(self, feed: Feed, packed: Packed) -> None:
+        from backstory.recall.index import batch
+
+        with suppress(msgspec.DecodeError):
+            whole = batch.decode(packed.body)
+            if self.index.sources.keys().isdisjoint(source.id for source in whole.sources):
+                return self.index.add_batch(whole)
+        return feed.unpack(packed.packing)
 
     def wanting(self, most: int) -> list[Source]:
         """Return the oldest sources that have no vectors, and can have them."""
@@ -141,6 +158,7 @@ class SyncedIndex:
             index.remove([source_id for source_id, source in change.sources.items() if source is None])
             index.add(list(filter(None, change.sources.values())), change.analyses)
             index.attach(change.analyses)
+            self.unpacked += len(change.sources) + backlog.PACK_SOURCES * len(change.erasures)
         except BaseException:
             self._feed, self.loaded = None, False  # the feed has moved on, so begin again
             raise

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from backstory.recall.arrays import Array, Floats, Ints, better_in_group, firsts, near_top
-from backstory.recall.index.table import NOTE, TOOL, Index
+from backstory.recall.index.batch import NOTE, TOOL
+from backstory.recall.index.table import Index
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.text.cues import STANDING
 from backstory.recall.text.dates import DAY

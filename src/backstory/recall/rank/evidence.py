@@ -10,7 +10,8 @@ from backstory.ledger import ids as entry_ids
 from backstory.ledger.sources import Source
 from backstory.recall.arrays import Array, Floats, Ints, near_top
 from backstory.recall.embed.meaning import Sense
-from backstory.recall.index.table import NOTE, TOOL, Index, speaker_id
+from backstory.recall.index.batch import NOTE, TOOL, speaker_id
+from backstory.recall.index.table import Index
 from backstory.recall.rank import spellings
 from backstory.recall.rank.parsing import Parsed, named_speakers
 from backstory.recall.rank.spellings import Spellings

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from backstory.recall.arrays import Array, Floats, Ints, rank, share
-from backstory.recall.index.table import NOTE, Index
+from backstory.recall.index.batch import NOTE
+from backstory.recall.index.table import Index
 from backstory.recall.rank import similarity, times
 from backstory.recall.rank.candidates import Candidates
 from backstory.recall.rank.evidence import Evidence

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from backstory.recall.arrays import Array, Floats, better_in_group
-from backstory.recall.index.table import NOTE, TOOL
+from backstory.recall.index.batch import NOTE, TOOL
 from backstory.recall.rank.features import Description
 from backstory.runtime.cached import cached_property
 

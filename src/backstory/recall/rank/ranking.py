@@ -8,7 +8,7 @@ import numpy as np
 from backstory.ledger.sources import Source
 from backstory.recall.arrays import Array
 from backstory.recall.index import cutting
-from backstory.recall.index.table import USER
+from backstory.recall.index.batch import USER
 from backstory.recall.rank import networks, similarity
 from backstory.recall.rank.evidence import Evidence
 from backstory.recall.rank.excerpt import excerpt

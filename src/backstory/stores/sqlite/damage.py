@@ -17,9 +17,10 @@ from backstory.stores.protocol import Row, Span
 
 T = TypeVar("T")
 
+# Without the plus sign, SQLite seeks by the shelf alone and then steps through its rows.
 _AFTER_DAMAGE = """SELECT 1 FROM json_each(?2) WHERE (
     SELECT typeof(shelf) != 'integer' OR typeof(key) != 'text' OR instr(CAST(key AS BLOB), x'00') FROM items
-    WHERE (shelf, key) < (?1, value) ORDER BY shelf DESC, key DESC LIMIT 1)"""
+    WHERE (shelf, key) < (?1, +value) ORDER BY shelf DESC, key DESC LIMIT 1)"""
 
 
 def shaped(values: Any, kind: type[T]) -> T:
