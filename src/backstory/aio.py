@@ -126,6 +126,8 @@ class AsyncUser(_Front[User]):
     profile = _awaited(User.profile)
     briefing = _awaited(User.briefing)
     dismiss = _awaited(User.dismiss)
+    pin = _awaited(User.pin)
+    unpin = _awaited(User.unpin)
     search = _awaited(User.search)
     recall = _awaited(User.recall)
     forget = _awaited(User.forget)

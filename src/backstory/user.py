@@ -13,7 +13,7 @@ from backstory.clients.learning import catch_up
 from backstory.conversation import Conversation
 from backstory.engine import Binding, Handle
 from backstory.errors import AccessDenied, InvalidInput
-from backstory.ledger import facts, ids, listing, mentions, notes, sources
+from backstory.ledger import facts, ids, listing, mentions, notes, pins, sources
 from backstory.ledger.erasure import operations as erasure
 from backstory.ledger.ids import log_key_of
 from backstory.ledger.rows import NoteRow, Passage
@@ -103,8 +103,10 @@ class User(Handle):
             key,
             old.pinned if pinned is None else bool(pinned),
             old.expires if expires is None else limits.optional_time(expires, "expires"),
-            corrects=old.corrects,
+            corrects=_said(old.corrects),
         )
+        if old.corrects:
+            pins.unpin(shelf, old.corrects)
         note = notes.add(shelf, row, dated=when is not None and replaces is None).note()
         self._engine.services.derive_later(shelf)
         return note
@@ -122,7 +124,26 @@ class User(Handle):
     def dismiss(self, id: str) -> None:
         """Take a fact out of the profile for good, or with an entry's id all of its facts. The message stays."""
         shelf = self._own("dismiss facts")
-        facts.dismiss(shelf, self._passages(shelf, limits.checked_text(id, "id")))
+        passages = self._passages(shelf, limits.checked_text(id, "id"))
+        pins.unpin(shelf, passages)
+        facts.dismiss(shelf, _said(passages))
+
+    def pin(self, id: str) -> None:
+        """Put a note, a fact or an entry in every prompt, until it is unpinned or goes."""
+        shelf = self._own("pin")
+        if ids.is_note_id(limits.checked_text(id, "id")):
+            pins.set_on_note(shelf, id, True)
+        else:
+            pins.pin(shelf, self._pinnable(shelf, id)[0])
+        self._engine.services.derive_later(shelf)
+
+    def unpin(self, id: str) -> None:
+        shelf = self._own("unpin")
+        if ids.is_note_id(limits.checked_text(id, "id")):
+            pins.set_on_note(shelf, id, False)
+        else:
+            pins.unpin(shelf, self._pinnable(shelf, id))
+        self._engine.services.derive_later(shelf)
 
     def notes(self) -> list[Note]:
         """Return the notes that are neither superseded nor expired, oldest first."""
@@ -239,12 +260,24 @@ class User(Handle):
         named = [fact for fact in known if any(own in (p.id, ids.fact_id(p.id, p.start)) for p in fact.passages)]
         if not (named and (source := sources.look_up(shelf, ids.source_of(own))) and source.tag == tag):
             raise InvalidInput(f"This user's profile has no fact with the id {id!r}.")
-        return [passage for fact in named for passage in fact.passages if not ids.is_learned_id(passage.id)]
+        return [passage for fact in named for passage in fact.passages]
+
+    def _pinnable(self, shelf: Shelf, id: str) -> list[Passage]:
+        """Return the passages that say a fact, the newest first, or all of an entry."""
+        if "." in id:
+            return self._passages(shelf, id)
+        own, tag = ids.untagged(id)
+        if not (ids.parse_entry_id(own) and (source := sources.look_up(shelf, own)) and source.tag == tag):
+            raise InvalidInput(f"This user has no message with the id {id!r} that can be recalled.")
+        return [Passage(own, 0, len(source.text))]
 
     def _corrected(self, shelf: Shelf, id: str, key: str | None) -> NoteRow:
         """Return what a correction inherits."""
         if not ids.is_note_id(id):
-            return NoteRow("", "", 0, corrects=tuple(self._passages(shelf, id)))
+            passages = self._passages(shelf, id)
+            return NoteRow(
+                "", "", 0, pinned=not set(passages).isdisjoint(pins.passages(shelf)), corrects=tuple(passages)
+            )
         if (note := notes.look_up(shelf, id)[0]) is None or note.superseded:
             raise InvalidInput(f"This user has no current note with the id {id!r}.")
         if key not in (None, note.key):
@@ -271,6 +304,11 @@ class User(Handle):
             tags=limits.checked_tags(tags),
             zone=self._binding.scope.zone,
         )
+
+
+def _said(passages: Iterable[Passage]) -> tuple[Passage, ...]:
+    """Keep the user's own words. A learned fact is known by its quote, which outlasts it."""
+    return tuple(passage for passage in passages if not ids.is_learned_id(passage.id))
 
 
 def _moment(now: datetime | None) -> float:

@@ -106,12 +106,14 @@ def test_a_turn_is_explained_by_what_was_recalled_into_it(app, call, memory):
     app.say("What is my locker code?")
     app.say("thanks")
     why = call("GET", "inspect/why", seq=2)
-    reasons = {hit["text"]: hit["why"] for hit in why["hits"]}
+    reasons = {each["hit"]["text"]: each["hit"]["why"] for each in why["quoted"]}
     assert reasons["Call me Al"] == "pinned"
     assert "locker" in reasons["My locker code is 4471"]
     assert text_of(app.turns[1].messages[0]).startswith(why["block"] + "\n\nWhat")
     assert [line["recalled"] for line in call("GET", "inspect/transcript")["lines"]] == [len(reasons)] * 2 + [0, 0]
-    assert {hit["text"] for hit in call("GET", "inspect/why", seq=4)["earlier"]} == set(reasons)
+    assert {each["hit"]["text"] for each in call("GET", "inspect/why", seq=4)["quoted"] if each["earlier"]} == set(
+        reasons
+    )
 
     memory.user("alex").conversation("old").erase()
     why = call("GET", "inspect/why", seq=2)
@@ -126,11 +128,19 @@ def test_a_transcript_has_calls_and_what_an_edit_set_aside_but_nothing_erased(ap
     app.but(after=4).say("changed")
     app.memory.user("alex").forget(app.chat.entries()[-1].id)
     lines = call("GET", "inspect/transcript")["lines"]
-    assert [line["text"] for line in lines] == ["Rain?", "", "12 mm", "Wet.", "a secret", "reply 1", "changed"]
+    assert [line["parts"][0]["text"] for line in lines] == [
+        "Rain?",
+        '{"city":"Oslo"}',
+        "12 mm",
+        "Wet.",
+        "a secret",
+        "reply 1",
+        "changed",
+    ]
     assert [line["seq"] for line in lines if line["aside"]] == [5, 6]
-    assert (lines[1]["calls"][0]["name"], lines[2]["role"]) == ("weather", "tool")
+    assert (lines[1]["parts"][0]["label"][:7], lines[2]["role"]) == ("weather", "tool")
     page = call("GET", "inspect/transcript", limit=2, before=4)
-    assert (page["lines"], page["more"]) == (lines[1:3], True)
+    assert (page["lines"], page["earlier"]) == (lines[1:3], True)
 
 
 def test_the_budget_is_that_of_the_program_that_took_the_turn(memory, call, fake):
@@ -143,7 +153,7 @@ def test_the_budget_is_that_of_the_program_that_took_the_turn(memory, call, fake
     transcript = call("GET", "inspect/transcript")
     spent = transcript["spending"]
     assert (transcript["digest"]["covers_through"], spent["limit"], spent["reply"]) == (2, 8000, 100)
-    parts = [spent[part] for part in ("recall", "summary", "instructions", "messages", "tools")]
+    parts = [spent[part] for part in ("recall", "summary", "instructions", "messages")]
     assert parts == sorted(parts)
     assert parts[0] > 0
     assert sum(parts) == pytest.approx(fake.requests[-1].tokens, rel=0.1)

@@ -1,35 +1,12 @@
 """The page, in Chromium."""
 
-import shutil
-
 import pytest
 from apps import App, assistant, texts, user
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from backstory.testing import Call, Reply
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        pytest.skip("chromium is not installed (apt-get install chromium)")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, url):
-    with browser.new_context(base_url=url, viewport={"width": 1280, "height": 720}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.startswith((url, "blob:")) or faults.append(request.url))
-        yield page
-    assert faults == []
 
 
 @pytest.fixture
@@ -48,12 +25,12 @@ def button(within, name):
 def test_two_clicks_tell_why_it_said_that_and_a_third_shows_the_source(page, app):
     page.goto("/#user=alex")
     page.locator("#side").get_by_text("What is my locker code?").click()
-    page.get_by_role("link", name="Why?").click()
+    page.locator("#why-4").click()
     hit = page.locator("#why .hit", has_text="My locker code is 4471")
-    expect(hit.locator(".reason")).to_contain_text("locker")
+    expect(hit.first.locator(".reason")).to_contain_text("locker")
     expect(page.locator("#entry-2")).to_contain_text("lockers")
-    expect(page.locator(".legend")).to_contain_text("Recall")
-    hit.get_by_role("link").click()
+    expect(page.locator("#main .legend")).to_contain_text("recall")
+    hit.get_by_role("link", name="#1").click()
     expect(page.locator(".entry.chosen")).to_contain_text("My locker code is 4471")
 
 
@@ -66,23 +43,14 @@ def test_the_keyboard_reaches_the_explanation_and_the_search(page, app):
     page.keyboard.press("Escape")
     expect(page.locator("#why-4")).to_be_focused()
     page.keyboard.press("/")
-    expect(page.get_by_role("searchbox")).to_be_focused()
+    expect(page.get_by_role("searchbox", name="Message")).to_be_focused()
     page.keyboard.type("locker code\n")
-    expect(page.locator(".hit", has_text="My locker code is 4471")).to_contain_text("would be recalled")
+    expect(page.locator(".hit", has_text="My locker code is 4471").first).to_contain_text("would be recalled")
 
 
-def test_pinning_forgetting_and_erasing_ask_first(page, app, memory):
+def test_forgetting_and_erasing_ask_first(page, app, memory):
     alex, dialog = memory.user("alex"), page.get_by_role("dialog")
     page.goto("/#user=alex&chat=gym")
-    button(page.locator("#entry-1"), "Pin").click()
-    dialog.get_by_role("textbox").fill("x" * 2001)
-    button(dialog, "Pin").click()
-    expect(dialog.get_by_role("alert")).to_contain_text("the limits are")
-    dialog.get_by_role("textbox").fill("Locker 4471")
-    button(dialog, "Pin").click()
-    expect(dialog).to_have_count(0)
-    assert [(note.text, note.pinned) for note in alex.notes()] == [("Locker 4471", True)]
-
     for answer, left in [("Cancel", 2), ("Forget", 1)]:
         button(page.locator("#entry-1"), "Forget").click()
         button(dialog, answer).click()
@@ -122,7 +90,13 @@ def test_stored_text_is_never_html(page, memory, route, fake):
     app.say(MARKUP, model=MARKUP)
     app.chat.compact(app.chat.load(), MARKUP, MARKUP)
     page.goto("/")
-    for link, shown in [(".person", ".chat"), (".chat", ".digest"), (".why", ".hit"), (".hit a", ".cards .tag")]:
+    for link, shown in [
+        (".person", ".chat"),
+        (".chat", ".digest"),
+        (".why", ".hit"),
+        (".hit a", ".cards .tag"),
+        (".crumb", ".fact"),
+    ]:
         page.locator(link).click()
         expect(page.locator(shown).last).to_contain_text(MARKUP)
         assert page.locator("body script, img[onerror]").count() == 0
@@ -154,6 +128,7 @@ def test_a_phone_needs_no_sideways_scrolling(page, app):
     app.say("w" * 500)
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto("/#user=alex")
+    page.get_by_role("link", name="Menu").click()
     page.locator(".chat").first.click()
     page.locator("#why-6").click()
     expect(page.locator("#why blockquote")).to_be_in_viewport()

@@ -64,6 +64,21 @@ def adopt(
     say("Adopted.")
 
 
+def pin(
+    id: Annotated[str, typer.Argument(metavar="ID", help="The id of a message, note or fact.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Unpin it.")] = False,
+    store: Store = None,
+    user: User = DEFAULT_USER,
+    namespace: Namespace = None,
+    embedder: Embedder = "default",
+) -> None:
+    """Put a message, note or fact in every prompt."""
+    with open_memory(store, namespace, embedder=embedder) as memory:
+        owner = memory.user(user)
+        (owner.unpin if undo else owner.pin)(id)
+    tell("Unpinned." if undo else "Pinned.")
+
+
 def mentions(
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="A word or phrase.")],
     as_json: AsJson = False,

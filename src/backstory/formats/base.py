@@ -16,6 +16,7 @@ from backstory.formats.reading import IMAGE_TOKENS, Content, Reading, Result, Ro
 from backstory.limits import sdk_json
 from backstory.records import FormatName, Json
 
+THINKING = "Thinking"
 _BASE64_CHARACTERS = 2000
 _BASE64 = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_BASE64_CHARACTERS},}}+")
 
@@ -87,6 +88,10 @@ class Format(ABC):
     @abstractmethod
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         """Return stored messages of one step as the provider accepts them back."""
+
+    def unsaid(self, message: Json) -> list[tuple[str, str]]:
+        """Return, for a reader, what a reading leaves out: thinking and the provider's own tools, each with a label."""
+        return []
 
     def role(self, message: Json) -> Role:
         return self.read(message).role
@@ -257,6 +262,17 @@ def _loaded(value: Any) -> Any:
         for item in value
         if not (isinstance(item, dict) and item.get("defer_loading"))
     ]
+
+
+def readable(value: Any) -> str:
+    """Return JSON laid out, without the ciphers that only a provider can read."""
+
+    def plain(each: Any) -> Any:
+        if isinstance(each, dict):
+            return {key: plain(item) for key, item in each.items() if not key.startswith(("encrypted", "signature"))}
+        return list(map(plain, each)) if isinstance(each, list) else each
+
+    return value if isinstance(value, str) else msgspec.json.format(json_text(plain(value)), indent=2)
 
 
 def without(value: Json, *fields: str) -> Json:

@@ -18,7 +18,7 @@ from backstory.ledger.shelf import Shelf
 from backstory.stores.protocol import Commit, Row, Span
 
 # To store a new kind of derived row, name it here. Every erasure then reaches it.
-_OF_ONE_SOURCE = ("derived", "copy", "facts", "learned", "dismissed", "unread", "rough")
+_OF_ONE_SOURCE = ("derived", "copy", "facts", "learned", "dismissed", "pinned", "unread", "rough")
 _OF_A_LOG = (*_OF_ONE_SOURCE, "digest", "recap", "read", "bookmark")
 _OF_A_PACK = ("pack", "packing")
 _OF_ALL_SOURCES = keys.only(keys.PROFILE)

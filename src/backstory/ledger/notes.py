@@ -5,16 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from backstory import limits
-from backstory.errors import Damaged, InvalidInput
-from backstory.ledger import derivations, ids
+from backstory.errors import Damaged
+from backstory.ledger import derivations, ids, pins
 from backstory.ledger.rows import NoteRow
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
 from backstory.ledger.shelf import Shelf, until_won
 from backstory.stores.protocol import Commit, Row, Snapshot
-
-PINNED = keys.under("pinned")
 
 
 def current(shelf: Shelf) -> list[NoteRow]:
@@ -58,7 +55,7 @@ def add(shelf: Shelf, note: NoteRow, *, dated: bool) -> NoteRow:
 
 
 def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
-    snapshot = shelf.read([keys.NOTE_COUNT], [keys.starting("note", ids.family_of(note.id)), PINNED])
+    snapshot = shelf.read([keys.NOTE_COUNT], [keys.starting("note", ids.family_of(note.id)), pins.ALL])
     family = [decode(row, NoteRow) for row in snapshot.spans[0]]
     if landed := next((other for other in family if other.id == note.id), None):
         return landed
@@ -69,7 +66,7 @@ def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
     puts |= {keys.source(note.id): encode(note), keys.of("unread", note.id): b""}
     puts[keys.NOTE_COUNT] = encode(count_in(snapshot)[0] + 1)
     if note.pinned and not note.superseded:
-        _check_room([other for other in live(snapshot.spans[1]) if other not in older], note)
+        pins.check_room([*(other for other in pins.live(snapshot.spans[1]) if other not in older), note])
         puts[f"pinned/{note.id}"] = encode(note)
     commit = Commit(
         epoch=snapshot.epoch,
@@ -84,12 +81,3 @@ def _add(shelf: Shelf, note: NoteRow, dated: bool) -> NoteRow | None:
 
 def _in_order(rows: Iterable[Row]) -> list[NoteRow]:
     return [decode(row, NoteRow) for row in sorted(rows, key=lambda row: row[1])]
-
-
-def _check_room(pinned: list[NoteRow], note: NoteRow) -> None:
-    total = sum(len(other.text) for other in [*pinned, note])
-    if total > limits.PINNED_CHARACTERS or len(pinned) >= limits.PINNED_NOTES:
-        raise InvalidInput(
-            f"That would make {len(pinned) + 1} pinned notes of {total:,} characters in all; the limits are "
-            f"{limits.PINNED_NOTES} and {limits.PINNED_CHARACTERS:,}. Forget one, or leave this one unpinned."
-        )

@@ -74,6 +74,22 @@ class Resent(Struct, frozen=True, omit_defaults=True):
     omits: bool = False  # the entry says something that these do not
 
 
+class Held(Struct, frozen=True, array_like=True):
+    """What the prompt of a reply held. The sizes are estimated tokens."""
+
+    model: str
+    start: int  # the entries after this seq
+    digest: int  # the summary that ends at this seq, if that is not 0
+    quotes: int
+    limit: int  # in the provider's tokens, as is the reply's cap
+    reply_cap: int | None
+    scale: float
+    fixed: int
+    summary: int
+    ridden: int
+    messages: int
+
+
 class Record(Struct, frozen=True, omit_defaults=True):
     """An entry as stored. An erased one keeps only its links in the tree."""
 
@@ -90,6 +106,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     speaker: str | None = None
     reply: bool = False  # a model wrote it, in a turn that Backstory saw
     by: str = ""  # a hash of the endpoint that gave that reply
+    held: Held | None = None  # on the last entry of a reply whose prompt Backstory made
     interrupted: bool = False
     aside: bool = False
     side: bool = False  # on a side branch: in the transcript and in recall, but not in the live branch's prompts
@@ -251,6 +268,13 @@ class NoteRow(Struct, frozen=True, omit_defaults=True):
     def note(self) -> Note:
         expires = None if self.expires is None else moment(self.expires)
         return Note(self.id, self.text, moment(self.at), self.tags, self.key, self.pinned, expires)
+
+
+class Pin(Struct, frozen=True, array_like=True):
+    """A passage of an entry, or a learned fact, that is in every prompt."""
+
+    passage: Passage
+    at: float
 
 
 class LearnedRow(Struct, frozen=True, omit_defaults=True):

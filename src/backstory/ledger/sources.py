@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from backstory.errors import Damaged
 from backstory.ledger import damage, details, ids
@@ -169,6 +170,19 @@ def _is_dismissed(quote: Quote, source: Source, rows: Mapping[str, Row]) -> bool
 
 def look_up(shelf: Shelf, source_id: str) -> Source | None:
     return next(iter(resolve(shelf, (), [Quote(source_id, 0, 0, 0)]).values()), None)
+
+
+def as_stored(shelf: Shelf, source_ids: Collection[str]) -> dict[str, Source]:
+    """Return the sources that have not been erased, whatever else has become of them."""
+    rows = shelf.read(keys_for(Quote(each, 0, 0, 0) for each in source_ids)).rows.values()
+    conversations, found = conversations_in(rows), []
+    for row in rows:
+        if keys.kind_of(row[0]) == "note":
+            found.append(of_note(decode(row, NoteRow)))
+        elif keys.kind_of(row[0]) == "log" and not (record := decode(row, Record)).erased:
+            log_key = keys.parts(row[0])[0]
+            found += filter(None, [of_record(log_key, conversations[log_key], replace(record, muted=False))])
+    return {source.id: source for source in found} | learned_in(rows, conversations)
 
 
 def unerased(shelf: Shelf, source_ids: Collection[str]) -> set[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from backstory.ledger import notes
-from backstory.ledger.rows import NoteRow, Progress
+from backstory.ledger import pins
+from backstory.ledger.rows import Progress
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode
 from backstory.ledger.shelf import Shelf
@@ -15,9 +15,9 @@ _RECENT_LOGS = 6
 Wanted = Sequence[Span]
 
 NOTHING: Wanted = ()
-FOR_RECALL: Wanted = (notes.PINNED,)
+FOR_RECALL: Wanted = (pins.ALL,)
 FOR_BRIEFING: Wanted = (
-    notes.PINNED,
+    pins.ALL,
     keys.only(keys.PROFILE_CHANGED),
     keys.under("unread", limit=2),
     keys.under("recent", limit=_RECENT_LOGS, reverse=True),
@@ -27,7 +27,7 @@ FOR_BRIEFING: Wanted = (
 class Standing(NamedTuple):
     version: int
     epoch: int
-    pinned: list[NoteRow]
+    pinned: list[pins.Pinned]
     facts_version: int  # the shelf's version when facts were last written
     unread: list[str]  # the first few logs and notes that are yet to be read for facts
     recent: list[str]  # the keys of the newest logs, newest first
@@ -49,7 +49,7 @@ def parse(snapshot: Snapshot, wanted: Wanted) -> Standing:
     return Standing(
         snapshot.version,
         snapshot.epoch,
-        notes.live(pinned) if pinned else [],
+        pins.live(pinned) if pinned else [],
         changed[0][1] if changed else 0,
         [keys.parts(row[0])[0] for row in unread],
         [keys.parts(row[0])[1] for row in recent],

@@ -12,7 +12,8 @@ from backstory import tokens
 from backstory.errors import StoreError
 from backstory.events import Events
 from backstory.ledger import sources
-from backstory.ledger.rows import NoteRow
+from backstory.ledger.pins import Pinned
+from backstory.ledger.rows import NoteRow, Pin, Quote
 from backstory.ledger.shelf import Shelf
 from backstory.recall import block
 from backstory.recall.asking import Asker, Deadlines, left, locked
@@ -88,19 +89,19 @@ class Recaller:
         shelves: Sequence[ShelfAt],
         query: Query,
         allowance: Allowance,
-        pinned: Sequence[NoteRow],
+        pinned: Sequence[Pinned],
         shown: Shown,
         began: float,
     ) -> Recollection:
-        """Return the pinned notes that the prompt lacks, and the best of the rest.
+        """Return what is pinned that the prompt lacks, and the best of the rest.
 
         The user's own shelf comes first. The deadline counts from `began`, on the monotonic clock.
         """
-        lacking = (sources.of_note(note) for note in pinned if note.id not in shown.ids)
-        matches = [Match(source, 0, len(source.text), 1.0, "pinned") for source in lacking]
+        matches = self._pinned(shelves[0].shelf, pinned, shown) if pinned else []
         if not self.is_searched(query.text):
             return Recollection(matches, "found" if matches else "skipped")
-        query = replace(query, exclude={*shown.ids, *(note.id for note in pinned)} if matches else shown.ids)
+        shown = shown.plus(matches) if matches else shown
+        query = replace(query, exclude=shown.ids)
         budget = allowance.tokens - (tokens.estimate(block.render(matches, query.zone)) if matches else 0)
         chosen = self._guarded(shelves[0].shelf, partial(self._choose, shelves, query, budget, began))
         if chosen is None:
@@ -123,6 +124,17 @@ class Recaller:
     def close(self, timeout: float) -> None:
         self._indexer.close(timeout)
         self._workers.close(timeout)
+
+    def _pinned(self, shelf: Shelf, pinned: Sequence[Pinned], shown: Shown) -> list[Match]:
+        notes = (sources.of_note(each) for each in pinned if isinstance(each, NoteRow) and each.id not in shown.ids)
+        matches = [Match(source, 0, len(source.text), 1.0, "pinned") for source in notes]
+        lacking = [each.passage for each in pinned if isinstance(each, Pin) and not shown.has(each.passage)]
+        try:
+            found = sources.resolve(shelf, (), [Quote(each.id, each.start, each.end, 1.0) for each in lacking])
+        except StoreError as error:
+            self._events.degraded("recall", error, shelf.user)
+            return matches
+        return matches + [replace(Match.of(quote, source), why="pinned") for quote, source in found.items()]
 
     def _new_index(self) -> "Index":
         # All that needs NumPy is imported here: off the turn's thread, and where no fork can cut an import in half.

@@ -25,7 +25,6 @@ from backstory.records import (
     Note,
     Recall,
 )
-from backstory.server import views
 from backstory.server.endpoints import FAILURE, ByCaller, InConversation, InNamespace, OfUser, endpoint, router
 from backstory.server.errors import HttpError
 
@@ -193,6 +192,17 @@ def dismiss(user: OfUser, id: str) -> None:
     user.dismiss(id)
 
 
+@endpoint("PUT", "/pins/{id}")
+def pin(user: OfUser, id: str) -> None:
+    """Put a note, a fact or an entry in every prompt."""
+    user.pin(id)
+
+
+@endpoint("DELETE", "/pins/{id}")
+def unpin(user: OfUser, id: str) -> None:
+    user.unpin(id)
+
+
 @endpoint("GET", "/briefing")
 def briefing(user: OfUser, now: Moment = None) -> Recall:
     """What would open a new conversation."""
@@ -250,23 +260,3 @@ def export(user: OfUser, file: Annotated[Path, Depends(_scratch_file)]) -> FileR
     """All that the user has, as the file that `backstory import` reads."""
     user.export(file)
     return FileResponse(file, media_type="application/x-ndjson", filename=file.name)
-
-
-@endpoint("GET", "/inspect/conversations")
-def preview_conversations(user: OfUser, start: PageStart, limit: Limit = 50) -> list[views.Preview]:
-    """The list of conversations, with each one's opening words."""
-    return [views.preview(user, info) for info in user.conversations(limit=limit, before=start)]
-
-
-@endpoint("GET", "/inspect/transcript")
-def read_transcript(chat: InConversation, limit: Limit = 100, before: Before = None) -> views.Transcript:
-    """Entries in one shape for all formats, also those set aside, with the watermarks and the budget."""
-    return views.transcript(chat, limit, before)
-
-
-@endpoint("GET", "/inspect/why")
-def explain_entry(chat: InConversation, seq: Seq) -> views.Explanation:
-    """What was recalled into the turn that this entry is part of."""
-    if explanation := views.explain(chat, seq):
-        return explanation
-    raise HttpError(404, "not_found", "This conversation has no entry with that seq.")

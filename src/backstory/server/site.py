@@ -16,6 +16,7 @@ from backstory.ledger import faults
 from backstory.server import api
 from backstory.server.endpoints import router, schemas
 from backstory.server.errors import HttpError, crash, http_error
+from backstory.server.inspecting import routes  # noqa: F401 (it adds its endpoints)
 
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FOLDER = Path(__file__).with_name("static")

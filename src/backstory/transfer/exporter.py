@@ -11,7 +11,7 @@ from typing import BinaryIO
 import msgspec
 
 from backstory.errors import Damaged, InvalidInput
-from backstory.ledger import facts, ids, learning, notes
+from backstory.ledger import facts, ids, learning, notes, pins
 from backstory.ledger.conversations import adoption, digests, threads
 from backstory.ledger.conversations.log import Log
 from backstory.ledger.rows import Passage, Quote, Record, moment
@@ -70,7 +70,7 @@ class _Lines:
         for key, conversation in self._ids.items():
             yield from self._conversation(Log(self._shelf, key, conversation))
         yield from self._notes()
-        for section in (self._threads, self._replays, self._dismissed, self._learned):
+        for section in (self._threads, self._replays, self._dismissed, self._learned, self._pinned):
             with self._salvage.noting() if self._salvage else nullcontext():
                 yield from section()
         yield lines.End()
@@ -83,6 +83,10 @@ class _Lines:
     def _dismissed(self) -> Iterator[lines.Dismissed]:
         if dismissed := self._passages(facts.dismissed(self._shelf)):
             yield lines.Dismissed(passages=sorted(dismissed, key=lambda s: (s.conversation or s.id, s.seq, s.start)))
+
+    def _pinned(self) -> Iterator[lines.Pinned]:
+        if pinned := self._passages(pins.passages(self._shelf)):
+            yield lines.Pinned(passages=pinned)
 
     def _whole(self, log: Log) -> digests.Whole:
         if self._salvage is None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from backstory.errors import AccessDenied, InvalidInput, PartlyImported, StoreError
 from backstory.formats.reading import fingerprint
-from backstory.ledger import facts, ids, learning, notes
+from backstory.ledger import facts, ids, learning, notes, pins
 from backstory.ledger.conversations import threads, traces
 from backstory.ledger.conversations.log import Log, View, begun
 from backstory.ledger.erasure.older import clear_hashes
@@ -72,6 +72,9 @@ class Importer:
                 self._store_note(replace(row, corrects=self._passages(corrects)))
             case lines.Dismissed():
                 facts.dismiss(self._shelf, self._passages(item.passages))
+            case lines.Pinned():
+                for passage in self._passages(item.passages):
+                    pins.pin(self._shelf, passage)
             case lines.Learned():
                 self._unsynced = True
                 self._store_learned(item)

@@ -16,7 +16,7 @@ from backstory.ledger.conversations.append import draft
 from backstory.ledger.rows import Habits, Line, NoteRow
 from backstory.records import Digest, FormatName, Json
 from backstory.surrogates import whole
-from backstory.transfer.lines import Bookmark, Dismissed, Learned, Replay, Source, Thread
+from backstory.transfer.lines import Bookmark, Dismissed, Learned, Pinned, Replay, Source, Thread
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class ReadNote(NamedTuple):
     corrects: list[Source]
 
 
-Item = Transcript | ReadNote | Thread | Replay | Dismissed | Learned | Bookmark | Broken
+Item = Transcript | ReadNote | Thread | Replay | Dismissed | Pinned | Learned | Bookmark | Broken
 
 
 class Located(NamedTuple):

@@ -122,6 +122,10 @@ class Dismissed(Tagged, kw_only=True, tag="dismissed"):
     passages: list[Source]
 
 
+class Pinned(Tagged, kw_only=True, tag="pinned"):
+    passages: list[Source]
+
+
 class Learned(Tagged, kw_only=True, tag="learned"):
     basis: Source
     text: str
@@ -142,4 +146,6 @@ class End(Tagged, tag="end"):
     pass
 
 
-AnyLine = Header | Conversation | Entry | Erased | Note | Thread | Replay | Dismissed | Learned | Bookmark | End
+AnyLine = (
+    Header | Conversation | Entry | Erased | Note | Thread | Replay | Dismissed | Pinned | Learned | Bookmark | End
+)

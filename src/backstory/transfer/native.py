@@ -160,13 +160,15 @@ def _stamp(stamp: Stamp | None) -> Stamp | None:
     return stamp
 
 
-def _item(line: lines.Note | lines.Thread | lines.Replay | lines.Dismissed | lines.Learned | lines.Bookmark) -> Item:
+def _item(
+    line: lines.Note | lines.Thread | lines.Replay | lines.Dismissed | lines.Pinned | lines.Learned | lines.Bookmark,
+) -> Item:
     if isinstance(line, lines.Learned | lines.Bookmark):
         limits.checked_json(line, "learner's line")
     if isinstance(line, lines.Replay):
         _sources(line.recalled)
         _stamp(line.stamp)
-    if isinstance(line, lines.Dismissed):
+    if isinstance(line, lines.Dismissed | lines.Pinned):
         _sources(line.passages)
     if not isinstance(line, lines.Note):
         return line

@@ -10,7 +10,8 @@ from backstory import tokens
 from backstory.briefing.compose import Occasion
 from backstory.briefing.service import Briefing, Earlier
 from backstory.events import Briefed, Recalled
-from backstory.ledger.rows import Line, NoteRow, Stamp
+from backstory.ledger.pins import Pinned
+from backstory.ledger.rows import Line, Pin, Stamp
 from backstory.ledger.standing import Standing
 from backstory.recall.service import SKIPPED, Recollection
 from backstory.recall.values import Allowance, Query, ShelfAt, Shown
@@ -29,7 +30,7 @@ class Surroundings:
 
     shelves: Sequence[ShelfAt]
     standing: Standing
-    pinned: Sequence[NoteRow]
+    pinned: Sequence[Pinned]
     log_key: str  # of the turn's own conversation, where it has one
     shown: Shown
     previous: str  # the turn before
@@ -111,7 +112,9 @@ def brief(services: Services, scope: Scope, around: Surroundings, text: str, now
     if services.briefer is None or scope.user is None or around.spare <= 0:
         return Briefing((), Stamp(scope.zone), "skipped")
     share, said = around.briefing_share, f"{around.previous}\n{text}"
-    occasion = Occasion(share, around.spare, scope.zone, scope.speaker, around.shown, around.log_key, said)
+    pinned = [each.passage for each in around.pinned if isinstance(each, Pin)]  # these come with recall
+    shown = around.shown.plus(passages=pinned) if pinned else around.shown
+    occasion = Occasion(share, around.spare, scope.zone, scope.speaker, shown, around.log_key, said)
     return services.briefer.brief(around.shelves[0].shelf, around.standing, occasion, around.earlier, now, began)
 
 

@@ -10,11 +10,13 @@ from backstory.formats import refusals
 from backstory.formats.anthropic import prefix
 from backstory.formats.anthropic.stream import AnthropicFold
 from backstory.formats.base import (
+    THINKING,
     Format,
     Reply,
     json_text,
     json_tokens,
     portable_text,
+    readable,
     text_field,
     unknown_role,
     without,
@@ -83,6 +85,15 @@ class Anthropic(Format):
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         replayed = [message | {"content": _without_breakpoints(blocks(message["content"]))} for message in messages]
         return [message for message in replayed if message["content"] or message["role"] == "system"]
+
+    def unsaid(self, message: Json) -> list[tuple[str, str]]:
+        return [
+            (THINKING, block.get("thinking") or "")
+            if block["type"].endswith("thinking")
+            else (block.get("name") or block["type"], readable(block.get("input") or block.get("content") or block))
+            for block in blocks(message["content"])
+            if block["type"] not in ("text", "image", "document", "tool_use", "tool_result")
+        ]
 
     def is_instruction(self, message: Json) -> bool:
         """The API wants its own system entries back unchanged. Only a framework's have this field."""

@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from backstory import tokens
-from backstory.formats.base import Format, Reply, json_text, portable_text, text_field, unknown_role, without
+from backstory.formats.base import (
+    THINKING,
+    Format,
+    Reply,
+    json_text,
+    portable_text,
+    readable,
+    text_field,
+    unknown_role,
+    without,
+)
 from backstory.formats.chat.stream import ChatFold
 from backstory.formats.reading import Call, Content, Reading, Result, Role
 from backstory.records import Json
@@ -66,6 +76,13 @@ class ChatCompletions(Format):
 
     def replay(self, messages: Sequence[Json], *, stateless: bool) -> list[Json]:
         return [_replayed(m) if m["role"] == "assistant" or not m.get("content") else m for m in messages]
+
+    def unsaid(self, message: Json) -> list[tuple[str, str]]:
+        parts = message["content"] if isinstance(message.get("content"), list) else ()
+        thoughts = [message.get("reasoning_content") or message.get("reasoning") or message.get("reasoning_details")]
+        thoughts += [_content(part.get("thinking")).text for part in parts if part.get("type") == "thinking"]
+        ran = [(field, readable(message[field])) for field in _OF_SERVER_TOOLS if message.get(field)]
+        return [*((THINKING, readable(each)) for each in thoughts if each), *ran]
 
     def role(self, message: Json) -> Role:
         role: Role = message["role"]

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from backstory.formats.base import (
+    THINKING,
     Format,
     Reply,
     json_text,
     json_tokens,
     portable_text,
+    readable,
     text_field,
     unknown_role,
     without,
@@ -79,6 +81,13 @@ class Responses(Format):
                 if item.get("type") != "reasoning"
             ]
         return items
+
+    def unsaid(self, message: Json) -> list[tuple[str, str]]:
+        if message.get("type") == "reasoning":
+            parts = [*(message.get("summary") or ()), *(message.get("content") or ())]
+            return [(THINKING, _content(parts).text)]
+        is_unread = self.read(message).silent
+        return [(message.get("type", "item_reference"), readable(without(message, "type")))] if is_unread else []
 
     def spelled_out(self, messages: list[Json]) -> list[Json]:
         # llama.cpp refuses an assistant's message without its type.

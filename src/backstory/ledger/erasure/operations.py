@@ -28,6 +28,17 @@ _FIRST_HOLD = 2  # seconds; a killed eraser keeps the others waiting for so long
 
 def forget(shelf: Shelf, named: Iterable[str]) -> Erased:
     """Erase entries, notes and conversations' details. An id that names nothing is passed over."""
+    return _erase(shelf, _naming(shelf, named))
+
+
+def preview(shelf: Shelf, named: Iterable[str]) -> tuple[Erased, frozenset[str]]:
+    """Return what `forget` would erase now: its counts, and the ids."""
+    _naming(shelf, named)(plan := Plan(shelf))
+    gone = plan.finish().ids
+    return plan.counts, gone
+
+
+def _naming(shelf: Shelf, named: Iterable[str]) -> Callable[[Plan], None]:
     tags = dict(map(ids.untagged, named))
     wanted = sorted(tags)
 
@@ -46,7 +57,7 @@ def forget(shelf: Shelf, named: Iterable[str]) -> Erased:
             for detail in stored.intersection(parts):
                 plan.remove_detail(view.head, view.written, detail)
 
-    return _erase(shelf, fill)
+    return fill
 
 
 def _name_entries(plan: Plan, log: Log, view: View, tags: Mapping[int, str]) -> None:

@@ -17,6 +17,7 @@
     note/ID                 NoteRow
     note-count              how many notes there are, so that a lost one is missed
     pinned/ID               a copy of each live pinned note, so that a turn reads no others
+    pinned/ID.START/        Pin: a passage of an entry or learned fact that is pinned
     profile                 the profile as it was last worked out; every erasure deletes it
     profile-changed         empty: written whenever facts are
     erasure/EPOCH           Erasure: tells caches, and turns in flight, what went

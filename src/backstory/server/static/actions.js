@@ -1,53 +1,81 @@
-// Everything that changes memory, each behind a confirmation, and the export.
+// Everything that changes memory, and the export. What cannot be undone is confirmed first.
 
+import { ask, button, toast } from "./acting.js";
 import { call, go, place, refresh, send } from "./api.js";
-import { ask, count, el, prose, toast } from "./dom.js";
+import { count, el, number, prose } from "./dom.js";
 
-const quoted = (text) => text && el("blockquote", prose(text));
+const quoted = (text) => text && el("blockquote", { tabindex: 0 }, prose(text));
 
-function tellErased(erased) {
-  const kinds = { conversations: ["conversation"], entries: ["message"], digests: ["summary", "summaries"], notes: ["note"] };
+function counted(erased) {
+  const kinds = {
+    conversations: ["conversation"],
+    entries: ["message"],
+    digests: ["summary", "summaries"],
+    notes: ["note"],
+    details: ["title or other detail", "titles or other details"],
+  };
   const parts = Object.entries(kinds).filter(([kind]) => erased[kind]);
-  toast(`Erased ${parts.map(([kind, names]) => count(erased[kind], ...names)).join(", ") || "nothing"}.`);
+  return parts.map(([kind, names]) => count(erased[kind], ...names)).join(", ") || "nothing";
 }
 
-export function pin(text) {
-  ask({
-    title: "Pin as a note",
-    body: [
-      el("p", "A pinned note is in every prompt of this user, so keep it short."),
-      el("textarea", { name: "text", rows: 4, required: true, dir: "auto", "aria-label": "Note" }, text),
-    ],
-    verb: "Pin",
-    async act(fields) {
-      await call("POST", "notes", {}, { text: fields.get("text"), pinned: true });
-      toast("Pinned.");
-      refresh();
-    },
-  });
+// Runs a change, says that it is done, and has the page brought up to date.
+async function change(told, ...request) {
+  const answer = await call(...request);
+  toast(typeof told === "function" ? told(answer) : told);
+  refresh();
 }
 
-export function forget({ id, text }) {
+const tellErased = (erased) => `Erased ${counted(erased)}.`;
+
+export const pinButton = (id, pinned) =>
+  button(".quiet", pinned ? "Unpin" : "Pin", () => change(pinned ? "Unpinned." : "Pinned.", pinned ? "DELETE" : "PUT", `pins/${id}`));
+
+export const forgetButton = (id) => button(".quiet.risky", "Forget", () => forget([id]));
+
+export async function forget(ids) {
+  const { erased, texts } = await call("POST", "inspect/going", {}, { ids });
   ask({
     title: "Forget this?",
-    body: [quoted(text), el("p", "It leaves the log, the summaries that cover it and every later prompt, for good.")],
+    body: [
+      el("p", `This erases ${counted(erased)} for good, each one whole, with all that was derived from them:`),
+      el(".going", texts.map(quoted)),
+    ],
     verb: "Forget",
     danger: true,
-    async act() {
-      tellErased(await call("DELETE", `memories/${id}`));
-      refresh();
-    },
+    act: () => change(tellErased, "POST", "forget", {}, { ids }),
   });
 }
 
-export function eraseConversation(conversation, title) {
+export const correctButton = (label, { id, text }, hint) =>
+  button(".quiet", label, () =>
+    ask({
+      title: `${label} this`,
+      body: [el("p", hint), el("textarea", { name: "text", rows: 4, required: true, dir: "auto", "aria-label": "Text" }, text)],
+      verb: "Save",
+      act: (fields) => change("Saved.", "POST", "notes", {}, { text: fields.get("text"), replaces: id }),
+    }),
+  );
+
+export const dismissButton = ({ id, text }) =>
+  button(".quiet", "Dismiss", () =>
+    ask({
+      title: "Dismiss this fact?",
+      body: [quoted(text), el("p", "It leaves the profile for good. Its message stays, and a search can still find that.")],
+      verb: "Dismiss",
+      act: () => change("Dismissed.", "DELETE", `profile/${id}`),
+    }),
+  );
+
+export const addNote = (note) => change("Added.", "POST", "notes", {}, note);
+
+export function eraseConversation(conversation, name) {
   ask({
     title: "Erase this conversation?",
-    body: [quoted(title), el("p", "Its messages and summaries go for good. Notes and other conversations stay.")],
+    body: [quoted(name), el("p", "Its messages and summaries go for good. Notes and other conversations stay.")],
     verb: "Erase",
     danger: true,
     async act() {
-      tellErased(await call("DELETE", "conversation", { conversation }));
+      toast(tellErased(await call("DELETE", "conversation", { conversation })));
       go({});
     },
   });
@@ -65,21 +93,23 @@ export function eraseUser() {
     verb: "Erase everything",
     danger: true,
     async act() {
-      tellErased(await call("DELETE", "user", { user }));
+      toast(tellErased(await call("DELETE", "user", { user })));
       go({ user: null });
     },
   });
 }
 
 export async function download() {
-  const href = URL.createObjectURL(await (await send("GET", "export")).blob());
-  el("a", { href, download: `backstory-${place().user}.jsonl` }).click();
+  const { user } = place(); // the reader may have moved on by the time that it is here
+  toast(`Exporting ${user}…`, true);
+  const reader = (await send("GET", "export")).body.getReader();
+  const chunks = [];
+  for (let bytes = 0, chunk; !(chunk = await reader.read()).done; chunks.push(chunk.value)) {
+    bytes += chunk.value.length;
+    toast(`Exporting ${user}: ${number(Math.ceil(bytes / 1000))} kB`, true);
+  }
+  const href = URL.createObjectURL(new Blob(chunks));
+  el("a", { href, download: `backstory-${user}.jsonl` }).click();
   URL.revokeObjectURL(href);
+  toast(`Exported ${user}.`);
 }
-
-export const itemButtons = (item, pinnable = true) =>
-  el(
-    ".item-buttons",
-    pinnable && item.text && el("button.quiet", { onclick: () => pin(item.text) }, "Pin"),
-    el("button.quiet.risky", { onclick: () => forget(item) }, "Forget"),
-  );

@@ -1,138 +1,138 @@
-// One conversation: how its budget is spent, its transcript, and the panel that explains a turn.
+// One conversation. The URL has the message that is chosen (`at` or `why`), and the one at the top of the screen (`top`).
 
-import { eraseConversation, itemButtons } from "./actions.js";
-import { call, link } from "./api.js";
-import { count, el, empty, number, prose, reporting, tag, time } from "./dom.js";
-import { hitCard, verbatim } from "./memories.js";
+import { button } from "./acting.js";
+import { eraseConversation, forgetButton, pinButton } from "./actions.js";
+import { call, link, note, place } from "./api.js";
+import { byId, count, el, empty, fill, focus, prose, show, tag, time } from "./dom.js";
+import { pager } from "./paging.js";
+import { parts } from "./parts.js";
+import { budget } from "./why.js";
 
-const PARTS = {
-  instructions: "Instructions",
-  summary: "Summary",
-  messages: "Messages",
-  tools: "Tool steps",
-  recall: "Recall",
-  reply: "Reply",
-};
 const ROLES = { user: "User", assistant: "Assistant", tool: "Tool result", system: "System" };
-const AFTER_TARGET = 30;
+const PAGE = 100;
+const BEFORE_TARGET = 30;
+const AT_THE_END = 40; // pixels
 
-export async function conversationView({ chat, at, why }) {
-  const read = (before) => call("GET", "inspect/transcript", { conversation: chat, before });
-  let transcript = await read();
-  const target = Number(at ?? why);
-  const jumped = transcript.more && target < transcript.lines[0].seq;
-  if (jumped) transcript = await read(target + AFTER_TARGET);
-  const { lines, title } = transcript;
-  const erase = el("button.risky", { onclick: () => eraseConversation(chat, title ?? chat) }, "Erase");
-  const heading = el(".heading", el("", el("h1", title ?? chat), title && el("p.muted", chat)), erase);
-  if (!lines.length) return el(".page", heading, empty("No messages", el("p", "Nothing is stored under this id.")));
-  return el(
-    ".page",
-    el(".pinned-head", heading, budget(transcript.spending)),
-    el("ol.transcript", page(transcript, Infinity, chat, read)),
-    jumped && el("a.button", { href: link({ chat }) }, "Jump to the newest"),
-  );
+export function conversationView({ chat }) {
+  const [main, head, list] = [byId("main"), el(".pinned-head"), el("ol.transcript")];
+  const none = empty("No messages", el("p", "Nothing is stored under this id."));
+  let drawn = null; // the place that was last shown
+
+  async function read({ before, after, from, limit }) {
+    const start = from ? from.seq - 1 : after?.seq;
+    const page = await call("GET", "inspect/transcript", { conversation: chat, before: before?.seq, after: start, limit });
+    if (from && !page.lines.length && page.earlier) return read({ limit }); // it was the last, and is gone
+    const { name, digest, spending } = page;
+    show(head, { name, spending, through: digest?.covers_through }, (facts) => heading(chat, facts));
+    return { items: withCuts(page), earlier: page.earlier, later: page.later };
+  }
+  const labels = { earlier: "Show earlier messages", later: "Show later messages" };
+  const pages = pager({ list, read, key: (line) => line.seq, draw: (line) => item(line, chat), size: PAGE, ...labels });
+  const isAtEnd = () => !pages.stretch().later && main.scrollHeight - main.scrollTop - main.clientHeight < AT_THE_END;
+  const nearest = (seq) => [...list.querySelectorAll(".entry")].find((entry) => entry.dataset.seq >= Number(seq));
+
+  async function update(here) {
+    const target = here.top ?? here.why ?? here.at;
+    const hasMoved = !drawn || target !== (drawn.top ?? drawn.why ?? drawn.at) || here.at !== drawn.at;
+    const follows = drawn && isAtEnd();
+    if (!hasMoved || (target && byId(`entry-${target}`)) || (!target && drawn?.why && follows)) await pages.reload();
+    else await pages.load(target ? { from: { seq: Math.max(target - BEFORE_TARGET, 1) } } : {});
+    none.hidden = list.children.length > 0;
+    return () => {
+      const before = drawn;
+      drawn = here;
+      const chosen = (here.why ?? here.at) && nearest(here.why ?? here.at);
+      for (const entry of list.querySelectorAll(".entry")) entry.classList.toggle("chosen", entry === chosen);
+      if (hasMoved && here.top) nearest(here.top)?.scrollIntoView({ block: "start" });
+      else if (hasMoved && chosen) chosen.scrollIntoView({ block: before && here.why ? "nearest" : "start" });
+      else if ((hasMoved && !before?.why) || follows) main.scrollTop = main.scrollHeight;
+      if (chosen && !here.why && here.at !== before?.at) focus(chosen);
+    };
+  }
+
+  function scrolled() {
+    const edge = head.getBoundingClientRect().bottom;
+    const top = [...list.querySelectorAll(".entry")].find((entry) => entry.getBoundingClientRect().bottom > edge + 24);
+    const { at, why } = place();
+    if (!top || !drawn || link(place()) !== link(drawn)) return; // a link has been followed, and is yet to be drawn
+    note({ top: isAtEnd() && !at && !why ? null : top.dataset.seq });
+    drawn = place();
+  }
+  return { node: el(".page", head, pages.node, none), update, scrolled };
 }
 
-function budget(spending) {
-  const parts = Object.keys(PARTS).filter((part) => spending[part]);
-  const used = parts.reduce((sum, part) => sum + (part === "reply" ? 0 : spending[part]), 0);
-  const segment = (part, size) => {
-    const node = el(`span.${part}`);
-    node.style.flexGrow = size;
-    return node;
-  };
-  const segments = parts.map((part) => segment(part, spending[part]));
-  segments.splice(-1, 0, segment("free", Math.max(spending.limit - spending.reply - used, 0)));
-  const total = `about ${number(used)} of ${number(spending.limit)} tokens`;
-  return el(
-    "section.budget",
-    { "aria-label": "Budget" },
-    el(".meta", el("strong", "Next prompt"), total, spending.model && tag(spending.model)),
-    el(".bar", { "aria-hidden": "true" }, segments),
-    el("ul.legend", parts.map((part) => el("li", el(`i.${part}`), `${PARTS[part]} `, el("b", number(spending[part]))))),
-  );
+function heading(chat, { name, spending, through }) {
+  const jump = (label, at) => el("a.button.quiet", { href: link({ chat, at }) }, label);
+  const jumps = [jump("Start", 1), through && jump("Summary", through), jump("Newest")];
+  const erase = el("button.quiet.risky", { onclick: () => eraseConversation(chat, name) }, "Erase");
+  const title = el("h1", { dir: "auto", title: chat }, name);
+  return [el(".heading", title, el(".jumps", jumps, erase)), spending && budget("Last prompt", spending)];
 }
 
-// The items of one page of entries. `next` is the seq that the page after it starts with.
-function page({ lines, more, digest, trimmed_through: trim }, next, chat, read) {
+// Gives each line the cuts that end at it, or at an erased entry just after it.
+function withCuts({ lines, next_seq: next, digest, trimmed_through: trim }) {
   const summarised = digest?.covers_through ?? 0;
-  const items = lines.map((line, i) => {
-    const endsHere = (mark) => line.seq <= mark && mark < (lines[i + 1]?.seq ?? next);
-    return [
-      entry(line, chat, line.seq <= Math.max(summarised, trim)),
-      endsHere(summarised) && summary(digest),
-      trim > summarised && endsHere(trim) && el("li.watermark", el("p.rule", `Trimmed through #${trim}, without a summary`)),
-    ];
+  return lines.map((line, i) => {
+    const endsHere = (seq) => line.seq <= seq && seq < (lines[i + 1]?.seq ?? next ?? Infinity);
+    const trimmed = trim > summarised && endsHere(trim) && trim;
+    return { ...line, past: line.seq <= Math.max(summarised, trim), digest: endsHere(summarised) && digest, trimmed };
   });
-  if (!more) return items;
-  const onclick = reporting(async () => {
-    const first = lines[0].seq;
-    earlier.replaceWith(...el("ol", page(await read(first), first, chat, read)).children);
-  });
-  const earlier = el("li.earlier", el("button", { onclick }, "Show earlier messages"));
-  return [earlier, items];
 }
 
-function summary(digest) {
-  const facts = `stands in for ${count(digest.replaced_messages, "message")} · by ${digest.model}`;
+function item(line, chat) {
+  const { digest, trimmed } = line;
+  const facts = digest && `stands in for ${count(digest.replaced_messages, "message")} · by ${digest.model}`;
   return el(
-    "li.watermark",
-    el("p.rule", `Summarised through #${digest.covers_through}`),
-    el(".card.digest", el(".meta", el("strong", "Summary"), facts), prose(digest.summary)),
+    "li",
+    entry(line, chat),
+    digest &&
+      el(
+        ".watermark",
+        el("p.rule", `Summarised through #${digest.covers_through}`),
+        el(".card.digest", el(".meta", el("strong", "Summary"), facts), prose(digest.summary)),
+      ),
+    trimmed && el(".watermark", el("p.rule", `Trimmed through #${trimmed}, without a summary`)),
   );
 }
 
-function entry(line, chat, past) {
-  const classes = [line.role, (past || line.aside) && "past", line.aside && "aside"].filter(Boolean).join(".");
-  const why = { id: `why-${line.seq}`, href: link({ chat, why: line.seq }) };
+function entry(line, chat) {
+  const classes = [line.role, (line.past || line.aside) && "past", line.aside && "aside"].filter(Boolean).join(".");
+  const [body, raw] = [el(".parts", parts(line.parts)), el("pre.code", { hidden: true, tabindex: 0 })];
+  const whole = () => call("GET", "inspect/entry", { conversation: chat, seq: line.seq });
+  const expand = button(".quiet.expand", "Show all", async () => {
+    fill(body, parts((await whole()).parts));
+    focus(body);
+  });
+  const json = button(".quiet", "JSON", async () => {
+    raw.textContent = raw.hidden ? JSON.stringify((await whole()).message, null, 2) : "";
+    raw.hidden = !raw.hidden;
+  });
+  if (line.parts.some((part) => part.left)) body.append(expand);
+  const canPin = !line.aside && !line.muted && line.parts.some((part) => part.kind === "text");
   return el(
-    `li.entry.${classes}`,
-    { id: `entry-${line.seq}`, tabindex: "-1" },
+    `article.entry.${classes}`,
+    { id: `entry-${line.seq}`, "data-seq": line.seq, tabindex: "-1" },
     el(
       ".meta",
       el("strong", line.speaker ?? ROLES[line.role]),
-      el("span", `#${line.seq}`),
+      el("a.number", { href: link({ chat, at: line.seq }) }, `#${line.seq}`),
       time(line.at, true),
       line.aside && tag("set aside by an edit"),
       line.side && tag("on a side branch"),
       line.left_out && tag("changed or deleted by the application"),
+      line.muted && tag("answers a forgotten message"),
       line.interrupted && tag("interrupted", "warning"),
-      itemButtons(line),
-      line.role === "assistant" && line.text &&
-        el(`a.why${line.recalled ? ".some" : ""}`, why, "Why?", line.recalled > 0 && ` · ${line.recalled} recalled`),
+      line.pinned && tag("pinned", "recall"),
+      el(".item-buttons", json, canPin && pinButton(line.id, line.pinned), forgetButton(line.id)),
+      line.role === "assistant" && whyLink(line, chat),
     ),
-    line.role === "tool" ? code(line.text.slice(0, 200), line.text) : line.text && prose(line.text),
-    line.calls.map((made) => code([el("b", made.name), ` ${made.arguments.slice(0, 200)}`], made.arguments)),
-    !line.text && !line.calls.length && el("p.muted", "Reasoning, or another item with no text."),
+    body,
+    raw,
   );
 }
 
-const code = (opening, whole) => el("details.fold.code", el("summary", opening), el("pre", whole));
-
-export async function whyPanel({ chat, why }) {
-  const close = el("a.button.quiet", { href: link({ chat }) }, "Close");
-  const heading = el(".heading", el("h2", `Why #${why}?`), close);
-  try {
-    return [heading, explanation(await call("GET", "inspect/why", { conversation: chat, seq: why }))];
-  } catch (error) {
-    return [heading, el("p.muted", error.message)];
-  }
-}
-
-function explanation({ question, hits, block, gone, earlier }) {
-  const reason = (hit) => hit.why || "The same search no longer finds this.";
-  return [
-    question && [el("h3", "It was answering"), el("blockquote", prose(question.text))],
-    el("h3", "Recalled into this turn"),
-    hits.length > 0 && [el("ol.cards", hits.map((hit) => hitCard(hit, { reason: reason(hit) }))), verbatim(block)],
-    gone > 0 &&
-      el("p.muted", `${count(gone, "quote")} cannot be shown: forgotten, replaced or expired since, or another user's.`),
-    !hits.length && !gone && el("p.muted", "Nothing new was recalled. The model had its instructions and this conversation."),
-    earlier.length > 0 && [
-      el("h3", "Recalled into earlier turns"),
-      el("p.muted", "These stay in the prompt until their turn is summarised or trimmed."),
-      el("ol.cards", earlier.map((hit) => hitCard(hit))),
-    ],
-  ];
+function whyLink({ seq, recalled }, chat) {
+  const onclick = ({ currentTarget }) => (currentTarget.href = link({ ...place(), why: seq })); // it keeps the scrolling
+  const attributes = { id: `why-${seq}`, href: link({ chat, why: seq }), onclick };
+  return el(`a.why${recalled ? ".some" : ""}`, attributes, "Why?", recalled > 0 && ` · ${recalled} quoted`);
 }

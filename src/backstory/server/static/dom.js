@@ -23,6 +23,7 @@ export const count = (n, one, many = `${one}s`) => `${number(n)} ${n === 1 ? one
 export const prose = (text) => el("p.prose", { dir: "auto" }, text);
 export const tag = (text, kind = "plain") => el(`span.tag.${kind}`, text);
 export const empty = (title, ...content) => el(".empty", el("h2", title), content);
+export const fold = (opening, ...content) => el("details.fold", el("summary", opening), content);
 
 export function time(iso, withClock = false) {
   const date = new Date(iso);
@@ -32,42 +33,34 @@ export function time(iso, withClock = false) {
   return el("time", { datetime: iso, title: date.toLocaleString() }, text);
 }
 
-let toastTimer;
+const shown = new WeakMap(); // each child of a synced element, with its key and the data that it was drawn from
 
-export function toast(text) {
-  fill(byId("toast"), el("p", text));
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(byId("toast")), 5000);
-}
-
-// A click handler whose failure is shown.
-export const reporting = (action) => (event) => action(event).catch((error) => toast(error.message));
-
-export function form(spec, submit, ...content) {
-  const onsubmit = reporting(async (event) => {
-    event.preventDefault();
-    await submit(new FormData(event.target));
+// Makes an element's children those of the items. One whose data is unchanged stays as it is, open or focused.
+export function sync(parent, items, key, draw) {
+  const old = new Map([...parent.children].map((node) => [shown.get(node)?.key, node]));
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  const holder = focused && [...parent.children].find((node) => node.contains(focused));
+  const nodes = [...new Map(items.map((item) => [key(item), item]))].map(([id, item]) => {
+    const data = JSON.stringify(item);
+    const node = old.has(id) && shown.get(old.get(id)).data === data ? old.get(id) : draw(item);
+    shown.set(node, { key: id, data });
+    return node;
   });
-  return el(`form.${spec}`, { onsubmit }, content);
+  const kept = new Set(nodes);
+  const at = holder && [...parent.children].indexOf(holder);
+  for (const node of [...parent.children]) if (!kept.has(node)) node.remove();
+  nodes.forEach((node, i) => parent.children[i] === node || parent.insertBefore(node, parent.children[i] ?? null));
+  if (holder && document.activeElement !== focused) {
+    const heir = nodes.find((node) => shown.get(node).key === shown.get(holder).key) ?? nodes[Math.min(at, nodes.length - 1)];
+    focus(focused.isConnected ? focused : (focused.id && byId(focused.id)) || heir || byId("main"));
+  }
+  return parent;
 }
 
-// Asks before acting. If `act` fails, the dialog stays open and says why.
-export function ask({ title, body, verb, danger = false, act }) {
-  const problem = el("p.problem", { role: "alert" });
-  const confirm = el(`button.${danger ? "danger" : "primary"}`, verb);
-  const cancel = el("button", { type: "button", autofocus: danger, onclick: () => dialog.close() }, "Cancel");
-  const submit = async (fields) => {
-    confirm.disabled = true;
-    try {
-      await act(fields);
-      dialog.close();
-    } catch (error) {
-      problem.textContent = error.message;
-      confirm.disabled = false;
-    }
-  };
-  const content = form("stack", submit, el("h2", title), body, problem, el(".buttons", cancel, confirm));
-  const dialog = el("dialog", { "aria-label": title, onclose: () => dialog.remove() }, content);
-  document.body.append(dialog);
-  dialog.showModal();
+// The same for an element that shows one value.
+export const show = (parent, value, draw) => sync(parent, [value], () => "", (each) => el(".shown", draw(each)));
+
+export function focus(node) {
+  if (node.tabIndex < 0) node.tabIndex = -1;
+  node.focus({ preventScroll: true });
 }

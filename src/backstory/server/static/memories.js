@@ -1,61 +1,45 @@
-// The views across a user's conversations: search and notes. A hit looks the same wherever it is shown.
+// The views across a user's conversations: search and notes.
 
-import { itemButtons } from "./actions.js";
-import { call, go, link, refresh } from "./api.js";
-import { el, empty, form, prose, tag, time } from "./dom.js";
+import { form } from "./acting.js";
+import { addNote, correctButton, forgetButton, pinButton } from "./actions.js";
+import { call, go } from "./api.js";
+import { el, empty, prose, show, sync, tag, time } from "./dom.js";
+import { hitCard, named, verbatim } from "./hits.js";
 
-export function hitCard(hit, { injected = false, reason = hit.why } = {}) {
-  const source = hit.conversation
-    ? el("a.source", { href: link({ chat: hit.conversation, at: hit.seq }) }, `${hit.conversation} #${hit.seq}`)
-    : el("a.source", { href: link({ view: "notes" }) }, "Note");
-  const meter = el("meter", { value: hit.score, "aria-label": "Score" });
-  return el(
-    "li.card.hit",
-    el(".meta", source, time(hit.at), hit.speaker, injected && tag("would be recalled", "recall")),
-    prose(hit.text),
-    reason && el("p.reason", reason),
-    el(".foot", el("span.score", meter, hit.score.toFixed(2)), itemButtons(hit, hit.why !== "pinned")),
-  );
+const VERDICTS = {
+  nothing: "None of these is close enough to go into a prompt.",
+  skipped: "A turn would not search for this message.",
+  failed: "Recall failed just now. The server's log says why.",
+};
+
+export function searchView() {
+  const input = el("input", { id: "query", name: "q", type: "search", autocomplete: "off", "aria-label": "Message" });
+  input.placeholder = "Type what the user might say";
+  const asking = form("row", (fields) => go({ view: "search", q: fields.get("q") }), input, el("button.primary", "Search"));
+  const [verdict, list] = [el(""), el("ol.cards")];
+  const card = (hit) => hitCard(hit, { tags: hit.injected && tag("would be recalled", "recall"), buttons: forgetButton(hit.id) });
+  let asked;
+  async function update({ q }) {
+    if (q !== asked) input.value = asked = q ?? "";
+    const [found, recall] = q
+      ? await Promise.all([call("POST", "search", {}, { query: q, limit: 20 }), call("POST", "recall", {}, { message: q })])
+      : [[], { hits: [] }];
+    const among = (hits, hit) => hits.some((other) => other.id === hit.id);
+    const hits = await named([...found, ...recall.hits.filter((hit) => !among(found, hit))]);
+    sync(list, hits.map((hit) => ({ ...hit, injected: among(recall.hits, hit) })), (hit) => hit.id, card);
+    show(verdict, [q, hits.length, recall.status, recall.text], () => {
+      if (!q) return empty("Try a message", el("p", "See what it finds, and which of that a turn would put in the prompt."));
+      if (!hits.length) return empty("Nothing found", el("p", "No message or note of this user comes close."));
+      return VERDICTS[recall.status] ? el("p.muted", VERDICTS[recall.status]) : verbatim(recall.text);
+    });
+  }
+  return { node: el(".page", el("h1", "Search"), asking, verdict, list), update };
 }
 
-export const verbatim = (text) => el("details.fold", el("summary", "As the model sees it"), el("pre", text));
-
-export async function searchView({ q }) {
-  const box = { id: "query", name: "q", type: "search", value: q, autocomplete: "off", "aria-label": "Message" };
-  const asking = form(
-    "row",
-    (fields) => go({ view: "search", q: fields.get("q") }),
-    el("input", { ...box, placeholder: "Type what the user might say" }),
-    el("button.primary", "Search"),
-  );
-  const hint = empty("Try a message", el("p", "See what it finds, and which of that a turn would put in the prompt."));
-  return el(".page", el("h1", "Search"), asking, q ? await results(q) : hint);
-}
-
-async function results(q) {
-  const [hits, recall] = await Promise.all([
-    call("POST", "search", {}, { query: q, limit: 20 }),
-    call("POST", "recall", {}, { message: q }),
-  ]);
-  const injected = new Set(recall.hits.map((hit) => hit.id));
-  const all = [...hits, ...recall.hits.filter((hit) => !hits.some((other) => other.id === hit.id))];
-  if (!all.length) return empty("Nothing found", el("p", "No message or note of this user comes close."));
-  const verdict = {
-    nothing: "None of these is close enough to go into a prompt.",
-    skipped: "A turn would not search for this message.",
-    failed: "Recall failed just now. The server's log says why.",
-  }[recall.status];
-  return [
-    verdict ? el("p.muted", verdict) : verbatim(recall.text),
-    el("ol.cards", all.map((hit) => hitCard(hit, { injected: injected.has(hit.id) }))),
-  ];
-}
-
-export async function notesView() {
-  const notes = (await call("GET", "notes")).reverse().sort((a, b) => b.pinned - a.pinned);
-  const add = async (fields) => {
-    await call("POST", "notes", {}, { text: fields.get("text"), pinned: fields.has("pinned") });
-    refresh();
+export function notesView() {
+  const add = async (fields, node) => {
+    await addNote({ text: fields.get("text"), pinned: fields.has("pinned") });
+    node.reset();
   };
   const adding = form(
     "row",
@@ -64,17 +48,28 @@ export async function notesView() {
     el("label.check", el("input", { type: "checkbox", name: "pinned" }), "Pinned"),
     el("button.primary", "Add"),
   );
-  const hint = el("p", "A note is recalled when it is relevant. A pinned one is in every prompt.");
-  return el(".page", el("h1", "Notes"), adding, notes.length ? el("ol.cards", notes.map(noteCard)) : empty("No notes yet", hint));
+  const [current, past] = [el("ol.cards"), el("ol.cards")];
+  const none = empty("No notes yet", el("p", "A note is recalled when it is relevant. A pinned one is in every prompt."));
+  const older = el("section.kind", el("h3", "Expired and replaced"), past);
+  async function update() {
+    const notes = await call("GET", "inspect/notes");
+    const live = notes.filter(({ state }) => state === "current").sort((a, b) => b.note.pinned - a.note.pinned);
+    none.hidden = sync(current, live, ({ note }) => note.id, noteCard).children.length > 0;
+    older.hidden = !sync(past, notes.filter((each) => !live.includes(each)), ({ note }) => note.id, noteCard).children.length;
+  }
+  return { node: el(".page", el("h1", "Notes"), adding, current, none, older), update };
 }
 
-function noteCard(note) {
+function noteCard({ note, state }) {
+  const isCurrent = state === "current";
   const facts = [
     time(note.at),
-    note.pinned && tag("pinned", "recall"),
+    isCurrent ? note.pinned && tag("pinned", "recall") : tag(state),
     note.key && tag(`key: ${note.key}`),
     note.tags.map((name) => tag(name)),
     note.expires && el("span", "until ", time(note.expires)),
   ];
-  return el("li.card", prose(note.text), el(".foot", el(".meta", facts), itemButtons(note, !note.pinned)));
+  const changes = [correctButton("Edit", note, "It keeps its key, tags, pin and expiry."), pinButton(note.id, note.pinned)];
+  const buttons = el(".item-buttons", isCurrent && changes, forgetButton(note.id));
+  return el("li.card.note", prose(note.text), el(".foot", el(".meta", facts), buttons));
 }

@@ -1,16 +1,17 @@
 // The ways to get around: the top bar, the list of users, and a user's conversations.
 
+import { button, form } from "./acting.js";
 import { download, eraseUser } from "./actions.js";
-import { NESTING, call, go, link, place, refresh } from "./api.js";
-import { el, empty, fill, form, reporting, tag, time } from "./dom.js";
+import { NESTING, call, go, link, note, place, refresh } from "./api.js";
+import { el, empty, tag, time } from "./dom.js";
+import { forwards, pager } from "./paging.js";
 
 const PAGE = 50;
 
-export function topBar(me) {
-  const { namespace, user } = place();
-  const brand = el("a.brand", { href: link({ user: null }) }, el("img", { src: "static/mark.svg", alt: "" }), "Backstory");
-  if (!me) return brand;
-  const own = me.namespace.join(NESTING);
+// `me` is null until the server has answered. The way out is there all the same.
+export function topBar({ me, namespace, user, hasKey }) {
+  const brand = el("a.brand", { href: link({ user: null }) }, el("img", { src: "static/mark.svg", alt: "" }), el("span", "Backstory"));
+  const own = me?.namespace.join(NESTING);
   const box = { name: "namespace", value: namespace, "aria-label": "Namespace" };
   const choose = form(
     "namespace",
@@ -23,8 +24,8 @@ export function topBar(me) {
   };
   return [
     brand,
-    user && el("a.crumb", { href: link() }, user),
-    el(".end", me.key ? [own && tag(own), el("button.quiet", { onclick: signOut }, "Sign out")] : choose),
+    user && [el("a.crumb", { href: link() }, user), el("a.button.quiet.menu", { href: link({ view: "menu" }) }, "Menu")],
+    el(".end", hasKey ? [own && tag(own), el("button.quiet", { onclick: signOut }, "Sign out")] : choose),
   ];
 }
 
@@ -42,27 +43,34 @@ export function signIn(error) {
   );
 }
 
-// A page of items, with a button for the next one if it is full.
-async function paged(read, item, last = undefined) {
-  const found = await read(last);
-  const onclick = reporting(async () => more.replaceWith(...(await paged(read, item, found.at(-1)))));
-  const more = el("li", el("button.quiet", { onclick }, "Show more"));
-  return found.length < PAGE ? found.map(item) : [...found.map(item), more];
+// A list with a box that narrows it. What is typed there is kept in the URL, as `field`.
+function filtered({ field, label, list, fetchAfter, ...rest }) {
+  const input = el("input", { type: "search", placeholder: label, "aria-label": label, value: place()[field] });
+  const read = forwards((last, limit) => fetchAfter(last, { contains: input.value, limit }));
+  const pages = pager({ list, read, size: PAGE, later: "Show more", ...rest });
+  const none = el("p.muted", { hidden: true }, "None.");
+  const settle = () => (none.hidden = list.children.length > 0);
+  input.oninput = () => {
+    note({ [field]: input.value });
+    pages.load({}).then(settle, refresh);
+  };
+  return { input, node: [pages.node, none], update: () => pages.reload().then(settle) };
 }
 
-export async function usersView() {
-  const item = (user) =>
+export function usersView() {
+  const draw = (user) =>
     el("li", el("a.card.person", { href: link({ user }) }, el("i", { "aria-hidden": "true" }, [...user][0]), el("span", user)));
-  const matching = (contains) => paged((after) => call("GET", "users", { contains, after, limit: PAGE }), item);
-  const list = el("ul.people", await matching(""));
-  if (!list.children.length) return welcome();
-  const oninput = reporting(async ({ target }) => {
-    const typed = target.value;
-    const found = await matching(typed);
-    if (typed === target.value) fill(list, found.length ? found : el("li.muted", "No user's id has that in it."));
-  });
-  const filter = el("input", { id: "query", type: "search", placeholder: "Find a user", "aria-label": "Find a user", oninput });
-  return el(".page", el("h1", "Users"), filter, list);
+  const fetchAfter = (after, query) => call("GET", "users", { after, ...query });
+  const list = el("ul.people");
+  const users = filtered({ field: "q", label: "Find a user", list, fetchAfter, key: (user) => user, draw });
+  users.input.id = "query";
+  const [page, greeting] = [el(".page", el("h1", "Users"), users.input, users.node), welcome()];
+  async function update() {
+    await users.update();
+    page.hidden = !list.children.length && !users.input.value;
+    greeting.hidden = !page.hidden;
+  }
+  return { node: [page, greeting], update };
 }
 
 function welcome() {
@@ -83,38 +91,20 @@ function welcome() {
   );
 }
 
-export async function sidebar() {
-  const read = (last) => call("GET", "inspect/conversations", { before: last?.id, before_at: last?.updated_at, limit: PAGE });
-  const item = ({ id, title, opening, updated_at }) =>
-    el(
-      "li",
-      el(
-        "a.chat",
-        { href: link({ chat: id }) },
-        el("strong", title ?? id),
-        time(updated_at),
-        el("span", { dir: "auto" }, opening),
-      ),
-    );
-  const chats = await paged(read, item);
-  return [
-    el("a.tab", { href: link({ view: "search" }) }, "Search", el("kbd", { "aria-hidden": "true" }, "/")),
-    el("a.tab", { href: link({ view: "notes" }) }, "Notes"),
+export function sidebar() {
+  const fetchAfter = (last, query) => call("GET", "inspect/conversations", { before: last?.id, before_at: last?.updated_at, ...query });
+  const draw = ({ id, name, opening, updated_at }) => {
+    const words = [el("strong", { dir: "auto" }, name), time(updated_at), opening && el("span", { dir: "auto" }, opening)];
+    return el("li", el("a.chat", { href: link({ chat: id }), title: id }, words));
+  };
+  const chats = filtered({ field: "filter", label: "Filter conversations", list: el("ul"), fetchAfter, key: ({ id }) => id, draw });
+  const tab = (label, view, key) => el("a.tab", { href: link({ view }) }, label, key && el("kbd", { "aria-hidden": "true" }, key));
+  const node = [
+    [tab("Profile"), tab("Search", "search", "/"), tab("Notes", "notes")],
     el("h3", "Conversations"),
-    el("ul.chats", chats.length ? chats : el("li.muted", "None yet.")),
-    el(
-      ".side-foot",
-      el("button.quiet", { onclick: reporting(download) }, "Export"),
-      el("button.quiet.risky", { onclick: eraseUser }, "Erase user"),
-    ),
+    chats.input,
+    el(".chats.scrolls", chats.node),
+    el(".side-foot", button(".quiet", "Export", download), el("button.quiet.risky", { onclick: eraseUser }, "Erase user")),
   ];
-}
-
-export function overview() {
-  const keys = { "/": "search", "j k": "next and previous message", w: "why?", Esc: "close" };
-  return empty(
-    "Pick a conversation",
-    el("p", "Then press “Why?” on a reply, to see what was recalled into it."),
-    el("ul.keys", Object.entries(keys).map(([key, effect]) => el("li", el("kbd", key), effect))),
-  );
+  return { node, update: chats.update };
 }

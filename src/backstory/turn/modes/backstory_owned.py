@@ -11,7 +11,7 @@ from backstory.formats import refusals
 from backstory.formats.base import Reply
 from backstory.ledger.conversations.amendments import Amendments
 from backstory.ledger.conversations.append import Addition, append
-from backstory.ledger.rows import Lessons, Usage
+from backstory.ledger.rows import Lessons, Line, Usage
 from backstory.tracing import traced
 from backstory.turn.compacting import compact_if_due
 from backstory.turn.last_request import LastRequest
@@ -128,7 +128,11 @@ class BackstoryOwned(RoundTrip):
         widens = self._basis.is_widened and not is_narrow
         stored_cut = tail.start if new.fork or widens else tail.view.head.cut
         signed = signing.signing_of(reply, prompt, request.body, self._basis.passing.messages, made.unsigned_through)
-        addition = new.addition(with_reply(request, asked, reply, signed), reply)
+        lines = with_reply(request, asked, reply, signed)
+        if len(lines) > len(asked):
+            held = made.held(request.model, tail.digest)
+            lines[-1] = Line(msgspec.structs.replace(lines[-1].record, held=held), lines[-1].reading)
+        addition = new.addition(lines, reply)
         addition = replace(
             addition,
             trim=prompt.start if prompt.start > stored_cut and not new.goes_beside else 0,

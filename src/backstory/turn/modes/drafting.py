@@ -7,9 +7,9 @@ import msgspec
 
 from backstory.briefing.service import Earlier
 from backstory.formats.plainer import alternating, plainer
-from backstory.ledger.rows import Line
+from backstory.ledger.rows import Held, Line
 from backstory.recall.values import Shown
-from backstory.records import Json
+from backstory.records import Digest, Json
 from backstory.turn.fit import Fitted, Shares, budget_for, fit
 from backstory.turn.lessons import Terms
 from backstory.turn.load import Loaded
@@ -59,6 +59,14 @@ class Draft:
     def size(self) -> int:
         return self.prompt.size() + self.budget.fixed
 
+    def held(self, model: str, digest: Digest | None) -> Held:
+        prompt, budget, total = self.prompt, self.budget, self.prompt.sum
+        summary, ridden = prompt.size() - total.tokens, total.briefed + total.recalled
+        through = digest.covers_through if digest and summary and not prompt.provider_summarised else 0
+        sizes = budget.fixed, summary, ridden, total.tokens - ridden
+        window = budget.limit, budget.reply_cap, round(budget.scale, 2)
+        return Held(model, prompt.start, through, len(total.quotes), *window, *sizes)
+
     def body(self, request: Request, passing: Passing) -> Json:
         wire, prompt, terms, body = request.wire, self.prompt, self.terms, request.body
         messages = passing.woven(prompt.messages(prompt.shown, self.unsigned_through), prompt.shown, prompt.style)
@@ -107,7 +115,7 @@ def _with_recall(services: Services, request: Request, basis: Basis, fitted: Fit
         # A cut in a tool loop may have taken the briefing and pinned notes. They return on the message being worked on.
         if not prompt.start:
             return unchanged
-        pinned = [note for note in around.pinned if note.at <= record.at]
+        pinned = [each for each in around.pinned if each.at <= record.at]
         around = replace(
             around,
             pinned=pinned,
