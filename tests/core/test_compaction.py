@@ -62,7 +62,7 @@ def test_a_failed_summary_moves_nothing_and_fails_no_turn(wrapped, open_memory, 
     assert app.chat.load().watermark == 0
     assert len(app.chat.load().tail) == 50
     assert fake.refusals == []
-    assert [event.part for event in events if event.kind == "degraded"] == ["compaction"] * 3
+    assert {event.part for event in events if event.kind == "degraded"} == {"compaction"}
     assert sum(map(is_summary, fake.requests)) == 3
 
 

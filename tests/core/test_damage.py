@@ -75,7 +75,7 @@ def test_a_conversation_that_is_lost_from_the_list_is_missed(open_memory, durabl
 def test_with_the_end_of_any_page_zeroed_a_read_is_whole_or_an_error(tmp_path, key, monkeypatch):
     def seen(memory):
         alex = memory.user("alex")
-        chats = (alex.conversation(f"chat-{number}") for number in (0, 5, 11))
+        chats = (alex.conversation(f"chat-{number}") for number in range(12))
         exported = lambda: alex.export(tmp_path / "export.jsonl") and (tmp_path / "export.jsonl").read_bytes()  # noqa: E731
         return [exported, alex.notes, alex.conversations, memory.users, *(chat.entries for chat in chats)]
 

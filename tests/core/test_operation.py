@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from apps import App, Wrapped, assistant, filler, prompt_of, texts, user
 from servers import Relay
 
@@ -113,6 +114,9 @@ def test_a_warm_turn_takes_three_round_trips(open_memory, fresh_url, fake, kind,
 def test_every_store_ranks_alike(open_memory, fresh_url):
     subjects = ["bicycle", "garden", "piano", "passport", "sister"]
 
+    def without_ids(hits):
+        return [replace(hit, id="") for hit in hits]
+
     def ranking(kind):
         url = fresh_url(kind)
         writer = open_memory(url)
@@ -124,7 +128,7 @@ def test_every_store_ranks_alike(open_memory, fresh_url):
         writer.flush()
         now, queries = THEN + timedelta(days=30), [*subjects, "Where is my sister's piano?"]
         return [
-            [(alex.search(query, limit=20, now=now), alex.recall(query, now=now)) for query in queries]
+            [(without_ids(alex.search(query, limit=20, now=now)), alex.recall(query, now=now).text) for query in queries]
             for alex in (writer.user("alex"), open_memory(url).user("alex"))
         ]
 

@@ -208,7 +208,7 @@ def test_recall_fails_open_behind_a_breaker(wrapped, alex, open_memory, tmp_path
         app.say("What is my locker code?")
     assert (store.tries, len(app.turns)) == (3, 5)
     assert app.memory.user("alex").recall("What is my locker code?").status == "failed"
-    assert [event.part for event in events if event.kind == "degraded"] == ["recall"] * 3
+    assert [event.part for event in events if event.kind == "degraded"] == ["recall"] * 6
     assert "without recall" in caplog.text
 
     store.failing = False

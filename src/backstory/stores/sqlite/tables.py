@@ -57,7 +57,8 @@ def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], 
         damage.check_before_name(db, "shelves_2", name)
     else:
         damage.check_rows([*rows.values(), *changes], spans, spanned, (shelf, version, epoch))
-        damage.check_before(db, found[0], [*(key for key in keys if key not in rows), *(span.start for span in spans)])
+        ends = [end for span in spans for end in span[: 1 + span.reverse]]  # a reverse one is sought by its stop
+        damage.check_before(db, found[0], [*(key for key in keys if key not in rows), *ends])
     db.execute("COMMIT")
     return Snapshot(version, epoch, rows, spanned, changes)
 
