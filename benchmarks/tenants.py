@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from backstory import Memory
-from benchmarks.recall_speed import PER_CONVERSATION, texts
+from benchmarks.recall_speed import PER_CONVERSATION, history, texts
 from benchmarks.timing import header, milliseconds, row
 
 
@@ -104,7 +104,8 @@ def main():
     arguments = parser.parse_args()
     messages, questions = texts(arguments.file)
     if not (path := arguments.folder / f"tenants-{arguments.messages}.db").exists():
-        build(path, arguments.messages, messages)
+        # Made-up messages that came round again would be taken for boilerplate.
+        build(path, arguments.messages, messages if arguments.file else iter(history(arguments.messages + 200)))
     script = f"from benchmarks.tenants import first_search; first_search({str(path)!r})"
     header("First whole search, ms", "Another user's p95 turn: alone, ms", "Beside the cold user, ms")
     row(float(subprocess.check_output([sys.executable, "-c", script])), *beside(path, questions))

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 from apps import App, Wrapped, assistant, filler, prompt_of, texts, user
+from msgspec.structs import replace
 from servers import Relay
 
 from backstory import AccessDenied, Erased, InvalidInput, StoreError
@@ -128,7 +128,10 @@ def test_every_store_ranks_alike(open_memory, fresh_url):
         writer.flush()
         now, queries = THEN + timedelta(days=30), [*subjects, "Where is my sister's piano?"]
         return [
-            [(without_ids(alex.search(query, limit=20, now=now)), alex.recall(query, now=now).text) for query in queries]
+            [
+                (without_ids(alex.search(query, limit=20, now=now)), alex.recall(query, now=now).text)
+                for query in queries
+            ]
             for alex in (writer.user("alex"), open_memory(url).user("alex"))
         ]
 

@@ -5,7 +5,7 @@ from apps import assistant, user
 from traces import stored_bytes
 
 from backstory.engine import binding_of
-from backstory.recall.index import backlog
+from backstory.recall.index import backlog, batch
 from backstory.stores import Commit, Span
 
 QUERIES = ("walrus 7 3", "Where is the walrus?", "figurine on shelf 11", "zanzibar7731")
@@ -64,3 +64,14 @@ def test_an_erasure_takes_the_packs_of_its_conversation_and_they_are_made_again(
     binding_of(alex).engine.flush(None)
     assert (len(packs(alex)), "zanzibar" in str(reopen().search("zanzibar7731"))) == (4, False)
     assert b"zanzibar" not in stored_bytes(str(tmp_path / "memory.db"))
+
+
+def test_a_pack_is_made_again_once_its_text_proves_to_be_boilerplate(reopen):
+    header = "This message was sent through the company's gateway, and may be kept for as long as the law allows. "
+    for chat in range(4):
+        alex = reopen()
+        alex.conversation(f"g{chat}").append([user(f"{header}Tell me of narwhal {chat}"), *[assistant("No")] * 19])
+        alex.search("narwhal")
+        binding_of(alex).engine.flush(None)
+    packed = [batch.decode(body) for _, _, body in packs(alex)]
+    assert sum(len(each.boilerplate) for each in packed) == 4

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from backstory.errors import Damaged
-from backstory.ledger import derivations
+from backstory.ledger import derivations, ids
 from backstory.ledger.rows import Head, Packing, Stretch
 from backstory.ledger.schema import keys
 from backstory.ledger.schema.codec import decode, encode
@@ -74,6 +74,13 @@ def drop(shelf: Shelf, epoch: int, names: Sequence[str]) -> None:
     if names:
         rows = [span for name in names for span in derivations.pack_rows(name)]
         shelf.commit(Commit(epoch=epoch, deletes=rows, durable=False))
+
+
+def drop_holding(shelf: Shelf, source_ids: Iterable[str]) -> None:
+    if log_keys := set(map(ids.log_key_of, source_ids)):
+        stored = derivations.packings(shelf).items()
+        names = [name for name, each in stored if each and any(s.log_key in log_keys for s in each.stretches)]
+        drop(shelf, shelf.read().epoch, names)
 
 
 def _holds(packing: Packing, heads: Mapping[str, Head]) -> bool:

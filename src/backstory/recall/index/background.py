@@ -160,16 +160,18 @@ class Indexer:
                 self._events.degraded("indexing", error, shelf.user)
 
     def _pack_if_due(self, synced: SyncedIndex) -> None:
-        if not (synced.loaded and synced.unpacked >= backlog.PACK_SOURCES):
+        if not synced.loaded or len((index := synced.index).sources) < backlog.LEAST_PACKED:
             return
-        if len(synced.index.sources) >= backlog.LEAST_PACKED and len(synced.index.pending) < backlog.PACK_SOURCES:
+        outdated = set() if synced.has_work else set(index.reanalysed)
+        if outdated or (synced.unpacked >= backlog.PACK_SOURCES and len(index.pending) < backlog.PACK_SOURCES):
             synced.unpacked = 0
-            self._jobs.run(("pack", synced.shelf.name), partial(self._pack, synced.shelf))
+            index.reanalysed -= outdated
+            self._jobs.run(("pack", synced.shelf.name), partial(self._pack, synced.shelf, outdated))
 
-    def _pack(self, shelf: Shelf) -> None:
+    def _pack(self, shelf: Shelf, outdated: set[str]) -> None:
         self.lull.wait(time.monotonic() + PATIENCE, self._jobs.awaited.wait)
         try:
-            packing, goes_on = backlog.pack(shelf, self._analyzer.signature), True
+            packing, goes_on = backlog.pack(shelf, self._analyzer.signature, outdated), True
             while goes_on and not self._jobs.stopping:
                 with self.lull.giving_way(shelf.name):
                     goes_on = next(packing, False) is None

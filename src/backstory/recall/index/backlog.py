@@ -1,7 +1,8 @@
 """Makes the vectors and the packs that a shelf lacks, a page at a time, without holding an index."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from backstory.ledger import packs
 from backstory.ledger.feed import Feed, Page
 from backstory.ledger.shelf import Shelf
 from backstory.ledger.sources import Source
@@ -30,8 +31,8 @@ def work_off(shelf: Shelf, analyzer: Analyzer, fetch: Callable[[Model], object])
             return
 
 
-def pack(shelf: Shelf, signature: str) -> Iterator[None]:
-    """Pack what has its vectors and is in no pack, and yield after each."""
+def pack(shelf: Shelf, signature: str, outdated: Iterable[str] = ()) -> Iterator[None]:
+    """Pack what has its vectors and is in no pack, or in one with an `outdated` source, and yield after each."""
     with no_fork:
         from backstory.recall.index import analysis, batch
 
@@ -39,6 +40,7 @@ def pack(shelf: Shelf, signature: str) -> Iterator[None]:
         analyses = analysis.decoded(page.analyses)
         return batch.encode(batch.Batch.of(page.sources, [analyses[source.id] for source in page.sources]))
 
+    packs.drop_holding(shelf, outdated)
     feed = Feed(shelf, signature)
     return feed.pack(PACK_SOURCES, encode) if feed.size >= LEAST_PACKED else iter(())
 

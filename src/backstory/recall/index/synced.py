@@ -118,6 +118,7 @@ class SyncedIndex:
         with suppress(msgspec.DecodeError):
             whole = batch.decode(packed.body)
             if self.index.sources.keys().isdisjoint(source.id for source in whole.sources):
+                self.index.vectors.expected = feed.size * sum(whole.vectors.counts) // len(whole.sources)
                 return self.index.add_batch(whole)
         return feed.unpack(packed.packing)
 

@@ -48,6 +48,7 @@ class Index:
         self.latest: Array = np.zeros(1)  # when each conversation's newest message was said; 0 for a note
         self.sources: dict[str, Source] = {}
         self.pending: dict[str, Source] = {}
+        self.reanalysed: set[str] = set()  # the sources whose stored analyses proved to be outdated
         self.rows: dict[str, int] = {}
         self.ids = [""]
         self.speakers: Counter[str] = Counter()
@@ -93,6 +94,7 @@ class Index:
             self.remove(source.id for source in outdated)
             self._add_rows(Batch.of(outdated, list(map(self._analyze, outdated))))
             self.pending.update({source.id: source for source in outdated})
+            self.reanalysed.update(source.id for source in outdated)
 
     def _analyze(self, source: Source) -> Analysis:
         ranges = boilerplate.find(source.text, self.repeated) if source.role == "user" else ()

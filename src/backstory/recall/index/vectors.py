@@ -10,6 +10,7 @@ class Vectors:
 
     def __init__(self) -> None:
         self.size = 0
+        self.expected = 0  # room for so many is made at once, which spares copying them as they load
         self.owners: Array = np.zeros(0, np.int32)
         self._scales: Array = np.zeros(0, np.float32)
         self._values: Array = np.zeros((0, 0), np.int8)
@@ -56,7 +57,8 @@ class Vectors:
         return shared
 
     def _extended(self, array: Array, more: Array) -> Array:
-        array = grown(array, self.size + len(more))
+        if (needed := self.size + len(more)) > len(array):
+            array = grown(array[: self.size], max(needed, self.expected))
         array[self.size : self.size + len(more)] = more
         return array
 
