@@ -48,7 +48,7 @@ class Conversation(Handle):
         wire, when = formats.named(format), limits.optional_time(at, "at")
         speaker, when = limits.optional_text(speaker, "speaker"), time.time() if when is None else when
         addition = Addition(
-            lines=drafts(wire, listed(messages, "user"), when, speaker),
+            lines=drafts(wire, listed(wire, messages), when, speaker),
             after=self._binding.with_options(after=after).scope.after,
             expect=limits.optional_count(expect, "expect") if self._engine.remembers else None,
         )

@@ -127,7 +127,7 @@ def check_depth(value: Any, what: str) -> None:
 
 
 def sdk_json(value: Any) -> Any:
-    """Return the JSON that an object of the OpenAI or Anthropic SDK stands for."""
+    """Return the JSON that an object of a provider's SDK stands for."""
     if not hasattr(value, "model_dump"):
         raise TypeError(f"it holds a value of type {type(value).__name__}")
     left_out = getattr(value, "__api_exclude__", None)

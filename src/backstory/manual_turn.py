@@ -6,7 +6,7 @@ from typing import Any, Self
 from backstory import formats, limits
 from backstory.engine import Binding, Handle
 from backstory.errors import BackstoryError, InvalidInput
-from backstory.formats.base import Reply
+from backstory.formats.base import Format, Reply
 from backstory.formats.reading import Content, Reading
 from backstory.formats.refusals import Failure
 from backstory.records import Entry, Json, Recall
@@ -21,7 +21,7 @@ class Turn(Handle):
     def __init__(self, binding: Binding, messages: Messages, format: str, request: Json | None, origin: Origin) -> None:
         super().__init__(binding)
         wire = self._wire = formats.named(format)
-        body = wire.with_messages(request or {}, limits.plain_json(listed(messages, "user")))
+        body = wire.with_messages(request or {}, wire.tidied(limits.plain_json(listed(wire, messages))))
         self._trip = binding.begin(wire, body, origin)
         self._finished = False
         self.messages: list[Json] = self._prompt()
@@ -53,11 +53,9 @@ class Turn(Handle):
         if self._finished:
             raise InvalidInput("This turn is over: call finish once, inside its `with` block.")
         wire = self._wire
-        given = (
-            wire.write(Reading("assistant", Content(reply))) if isinstance(reply, str) else listed(reply, "assistant")
-        )
+        said = wire.write(Reading("assistant", Content(reply))) if isinstance(reply, str) else reply
         try:
-            messages = [limits.checked_json(message, "reply") for message in given]
+            messages = wire.tidied([limits.checked_json(each, "reply") for each in listed(wire, said)])
             for message in messages:
                 wire.read(message)
             if not self._trip.request.origin.framework:  # a framework's messages hold fields of its own
@@ -74,8 +72,8 @@ class Turn(Handle):
         return prompt
 
 
-def listed(messages: Messages, role: str) -> list[Any]:
+def listed(wire: Format, messages: Messages) -> list[Any]:
     """Return a string, one message or several as a list of messages."""
     if isinstance(messages, str):
-        return [{"role": role, "content": messages}]
+        return [wire.text_message("user", messages)]
     return list(messages) if isinstance(messages, list | tuple) else [messages]

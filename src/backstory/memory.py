@@ -79,7 +79,7 @@ class Memory(Handle):
         context_tokens: int | None = None,
         timezone: str | None = None,
     ) -> clients.Client:
-        """Return a copy of an OpenAI or Anthropic client that remembers.
+        """Return a copy of an OpenAI, Anthropic or Gemini client that remembers.
 
         `save=False` reads and recalls but writes nothing. `after` continues from that seq, 0 for the start.
         `speaker` names who is talking. `also` lists other Users to recall from, read-only.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Json = dict[str, Any]
-FormatName = Literal["chat", "responses", "anthropic"]
+FormatName = Literal["chat", "responses", "anthropic", "gemini"]
 FactKind = Literal[
     "health", "diet", "limit", "identity", "home", "household", "work", "tools", "style", "taste", "other"
 ]

@@ -34,6 +34,14 @@ def serve(
             help="A second provider, for Anthropic's format. BACKSTORY_ANTHROPIC_UPSTREAM_KEY may hold its key.",
         ),
     ] = None,
+    gemini_upstream: Annotated[
+        str | None,
+        typer.Option(
+            envvar="BACKSTORY_GEMINI_UPSTREAM",
+            metavar="BASE_URL",
+            help="A provider for Gemini's format. BACKSTORY_GEMINI_UPSTREAM_KEY may hold its key.",
+        ),
+    ] = None,
     user: Annotated[
         str | None, typer.Option("--user", "-u", metavar="ID", help="The user of requests that name none.")
     ] = None,
@@ -62,9 +70,9 @@ def serve(
     except ModuleNotFoundError as error:
         raise InvalidInput(f"Serving needs an extra: pip install 'backstory[server]' ({error}).") from None
 
-    main, second = (
+    main, second, third = (
         None if url is None else Upstream(url, os.environ.get(f"BACKSTORY_{name}_KEY"))
-        for url, name in [(upstream, "UPSTREAM"), (anthropic_upstream, "ANTHROPIC_UPSTREAM")]
+        for url, name in [(upstream, "UPSTREAM"), (anthropic_upstream, "ANTHROPIC_UPSTREAM"), (gemini_upstream, "GEMINI_UPSTREAM")]
     )
     metrics = Metrics()
     with open_memory(
@@ -82,12 +90,12 @@ def serve(
         on_event=metrics.count,
     ) as memory:
         server = Server(
-            memory, main, anthropic_upstream=second, user=user, namespace=namespace, keyless=keyless, metrics=metrics
+            memory, main, anthropic_upstream=second, gemini_upstream=third, user=user, namespace=namespace, keyless=keyless, metrics=metrics
         )
         locked = server.doorkeeper.is_locked()
         with listen(server, host, port) as listener:
             url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-            providers = " and ".join(each.base for each in (main, second) if each)
+            providers = " and ".join(each.base for each in (main, second, third) if each)
             say(f"Inspector  {url}")
             say(f"Proxy      {url}/v1 -> {providers}" if providers else "Proxy      off: no --upstream was given")
             say(f"Access     {'by key' if locked else 'any program on this machine, without a key'}")

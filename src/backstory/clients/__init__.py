@@ -1,4 +1,4 @@
-"""Attaches a scope to a client of the OpenAI or Anthropic SDK. Neither SDK is imported unless the caller has."""
+"""Attaches a scope to a client of the OpenAI, Anthropic or Google SDK. None of them is imported unless the caller has."""
 
 from typing import Any, TypeVar
 
@@ -13,11 +13,14 @@ def wrap(client: Client, binding: Binding) -> Client:
     sdk, plain = plain_client(client)
     if sdk == "openai":
         from backstory.clients.openai import attach
-    else:
+    elif sdk == "anthropic":
         from backstory.clients.anthropic import attach
+    else:
+        from backstory.clients.gemini import attach
     wrapped: Any = attach(plain, binding)
     setattr(wrapped, PLAIN, plain)
-    wrapped.copy = wrapped.with_options = lambda **options: wrap(plain.copy(**_without_ours(options)), binding)
+    if hasattr(plain, "with_options"):
+        wrapped.copy = wrapped.with_options = lambda **options: wrap(plain.copy(**_without_ours(options)), binding)
     result: Client = wrapped
     return result
 

@@ -14,7 +14,7 @@ from backstory.formats.reading import fingerprint
 from backstory.records import Json
 from backstory.turn import Origin, RoundTrip
 
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "openai-organization", "openai-project")
+_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "openai-organization", "openai-project")
 
 
 class Refused(Exception):

@@ -49,6 +49,11 @@ def _through(binding: Binding, client: Any, model: str | None, io: Io) -> Learne
     sdk, plain = plain_client(client)
     if model is None:
         raise InvalidInput("Name the model to learn with: `user.learn(client, model=...)`.")
+    if sdk == "google.genai":
+        from backstory.clients import gemini
+
+        api = gemini.api_of(plain)
+        return learner_at(binding, FORMATS["gemini"], gemini.endpoint_of(api), model, partial(gemini.post, api))
     is_async = inspect.iscoroutinefunction(plain.post)
     if is_async and io.loop_thread is None:
         raise InvalidInput("An async client needs `await` on an AsyncUser's `learn`.")

@@ -2,34 +2,41 @@
 
 import re
 import sys
+from types import ModuleType
 from typing import Any
 
 from backstory.errors import InvalidInput
 
 PLAIN = "_backstory_plain"
-OLDEST = {"openai": (1, 109), "anthropic": (0, 108)}  # the first Anthropic SDK with middleware
+OLDEST = {"openai": (1, 109), "anthropic": (0, 108), "google.genai": (1, 50)}  # Anthropic's first with middleware
+
+_STAINLESS = ("_base_client", "SyncAPIClient", "AsyncAPIClient")
+_CLIENTS = {"openai": _STAINLESS, "anthropic": _STAINLESS, "google.genai": ("client", "Client", "AsyncClient")}
+_TO_OLLAMA = """Reach Ollama through the openai SDK:
+    from openai import OpenAI
+    client = memory.wrap(OpenAI(base_url="http://localhost:11434/v1", api_key="ollama"), user=..., conversation=...)"""
+_ANY_OTHER = "For any other way to call a model, use `with conversation.turn(messages)`."
 
 
 def plain_client(client: object) -> tuple[str, Any]:
     """Return the name of a client's SDK, and the client as it was before any wrapping."""
     plain = getattr(client, PLAIN, client)
-    for sdk in OLDEST:
-        base = sys.modules.get(f"{sdk}._base_client")
-        if base is not None and isinstance(plain, base.SyncAPIClient | base.AsyncAPIClient):
+    for sdk, (module, *classes) in _CLIENTS.items():
+        base = sys.modules.get(f"{sdk}.{module}")
+        if base is not None and isinstance(plain, tuple(getattr(base, name) for name in classes)):
             _check_version(sdk)
             return sdk, plain
     kind = f"the class {client.__name__} itself" if isinstance(client, type) else f"a {type(client).__name__}"
-    raise InvalidInput(
-        f"Backstory takes a client of the openai or anthropic SDK, not {kind}. "
-        "For any other way to call a model, use `with conversation.turn(messages)`."
-    )
+    home = client.__name__ if isinstance(client, ModuleType) else type(client).__module__
+    advice = _TO_OLLAMA if home.partition(".")[0] == "ollama" else _ANY_OTHER
+    raise InvalidInput(f"Backstory takes a client of the openai, anthropic or google-genai SDK, not {kind}. {advice}")
 
 
 def _check_version(sdk: str) -> None:
     installed = sys.modules[sdk].__version__
     if tuple(map(int, re.findall(r"\d+", installed)[:2])) < OLDEST[sdk]:
-        needed = ".".join(map(str, OLDEST[sdk]))
-        raise InvalidInput(f"wrap needs {sdk} {needed} or later, and this is {installed}. Run: pip install -U {sdk}")
+        needed, name = ".".join(map(str, OLDEST[sdk])), sdk.replace(".", "-")
+        raise InvalidInput(f"wrap needs {name} {needed} or later, and this is {installed}. Run: pip install -U {name}")
 
 
 def check_names(sdk: str, client: object, *names: str) -> None:

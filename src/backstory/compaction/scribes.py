@@ -15,6 +15,7 @@ from backstory.records import Json
 _CARRIED = (
     *("user", "safety_identifier", "metadata", "service_tier", "store", "prompt_cache_retention"),
     *("inference_geo", "storage_routing", "provider", "providerOptions", "models", "route", "zdr", "no-log"),
+    *("labels", "serviceTier", "safetySettings", "modelArmorConfig"),
 )
 
 
@@ -63,7 +64,7 @@ class ModelScribe:
             self.wire.ask(self.model, None, f"{instructions}\n\n{text}"),
         )
         names = self.wire.cap_names(self.terms, self.host)
-        return [carried | ask | {name: most_tokens} for ask in asks for name in names]
+        return [self.wire.with_cap(carried | ask, name, most_tokens) for ask in asks for name in names]
 
     def _answer(self, forms: list[Json]) -> Json:
         """Raise the first error if no form is taken."""

@@ -72,6 +72,7 @@ class Engine:
             last_requests=LastRequests(),
             contexts=Contexts(),
             unridden=Lru(10_000),
+            unfinished=Lru(200),
             threads=Threads(),
             windows=Windows(),
             recaller=self.recaller,

@@ -8,9 +8,10 @@ from backstory.errors import InvalidInput
 from backstory.formats.anthropic.format import Anthropic
 from backstory.formats.base import Format
 from backstory.formats.chat.format import ChatCompletions
+from backstory.formats.gemini.format import Gemini
 from backstory.formats.responses.format import Responses
 
-FORMATS: dict[str, Format] = {wire.name: wire for wire in (ChatCompletions(), Responses(), Anthropic())}
+FORMATS: dict[str, Format] = {wire.name: wire for wire in (ChatCompletions(), Responses(), Anthropic(), Gemini())}
 
 
 def named(name: str) -> Format:

@@ -12,7 +12,7 @@ from backstory import tokens
 from backstory.errors import InvalidInput
 from backstory.formats import refusals
 from backstory.formats.hosts import Host
-from backstory.formats.reading import IMAGE_TOKENS, Content, Reading, Result, Role, fingerprint
+from backstory.formats.reading import IMAGE_TOKENS, LOCAL_ID, Content, Reading, Result, Role, fingerprint
 from backstory.limits import sdk_json
 from backstory.records import FormatName, Json
 
@@ -30,6 +30,7 @@ class Reply(Struct, frozen=True):
     capped: bool = False  # the model stopped at its token limit
     interrupted: bool = False
     reply_tokens: int = 0  # set where a server may stop at the limit without saying so
+    resumed_by: str | None = None  # it is unfinished, and a request with this token gets the rest
 
 
 class Fold(ABC):
@@ -96,6 +97,16 @@ class Format(ABC):
     def role(self, message: Json) -> Role:
         return self.read(message).role
 
+    def text_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def as_text_part(self, part: Json) -> Json:
+        return part | {"type": self.text_part}
+
+    def tidied(self, messages: list[Any]) -> list[Any]:
+        """Return a caller's messages in one spelling, where the API has several that cannot be compared."""
+        return messages
+
     def with_standard_fields(self, message: Json, *, signed: bool = False) -> Json:
         """Return the message without hosts' own fields. With `signed`, those stay that a tool loop must bring back."""
         return message
@@ -156,6 +167,18 @@ class Format(ABC):
 
     # Requests
 
+    def serves(self, path: str) -> bool:
+        """Tell whether a POST to this path, after the API's version, calls a model."""
+        return path == self.path
+
+    def received(self, url: str, body: Json) -> Json:
+        """Return the request that a call makes, with anything that its URL says of it."""
+        return body
+
+    def addressed(self, url: str, request: Json) -> tuple[str, Json]:
+        """Return the URL and the body with which to send a request the way that a call to `url` went."""
+        return url, request
+
     def messages(self, body: Json) -> list[Any]:
         messages = body.get(self.messages_field)
         if not isinstance(messages, list):
@@ -198,12 +221,22 @@ class Format(ABC):
         """Return the id in `Reply.continued_by` that the request continues from, if it names one."""
         return None
 
+    def resumes(self, body: Json) -> str | None:
+        """Return the token in `Reply.resumed_by` with which the request asks for the rest of a reply."""
+        return None
+
+    def resumed(self, begun: list[Json], rest: list[Json]) -> list[Json]:
+        return begun + rest
+
     def declined(self, body: Json) -> Json | None:
         """Return the body of a 400 answer, if Backstory cannot keep the history of such a request."""
         return None
 
     def reply_cap(self, body: Json) -> int | None:
         return next((body[field] for field in self.cap_fields if isinstance(body.get(field), int)), None)
+
+    def with_cap(self, request: Json, name: str, most_tokens: int) -> Json:
+        return request | {name: most_tokens}
 
     def cap_names(self, like: Json, host: Host) -> list[str]:
         """Return the names for a cap on a reply, the likeliest first: the one that the request `like` uses."""
@@ -232,13 +265,13 @@ class Format(ABC):
         """Tell from a provider's error what a changed prompt would have to cure, if one can."""
         return refusals.classify(failure, json_text(request))
 
-    def error_body(self, error: Json) -> Json:
+    def error_body(self, error: Json, status: int) -> Json:
         """Wrap an error's `type`, `code` and `message` as this format's SDK expects them."""
         return {"error": error | {"param": None}}
 
-    def error_event(self, error: Json) -> tuple[str | None, Json]:
+    def error_event(self, error: Json, status: int) -> tuple[str | None, Json]:
         """Return the name and the data of the event that ends a stream with this error."""
-        return None, self.error_body(error)
+        return None, self.error_body(error, status)
 
 
 def json_text(value: Any) -> str:
@@ -279,8 +312,9 @@ def without(value: Json, *fields: str) -> Json:
     return {key: item for key, item in value.items() if key not in fields}
 
 
-def portable_id(call_id: str) -> str:
+def portable_id(call_id: str, step: int) -> str:
     """Return a call id that every provider accepts: the same one, where it can be."""
+    call_id += str(step) * call_id.startswith(LOCAL_ID)
     plain = call_id.replace("_", "").replace("-", "")
     return call_id if plain.isascii() and plain.isalnum() and len(call_id) <= 40 else fingerprint(call_id, length=24)
 

@@ -5,16 +5,23 @@ from typing import Any
 
 from backstory.errors import InvalidInput
 from backstory.formats.base import Format, without
-from backstory.records import Json
+from backstory.records import FormatName, Json
 
 _FIELD, _VALUE = "backstory", "context"
-_HOLDERS = ("content", "output", "system")  # the fields that can have a list of parts
+_HOLDERS = ("content", "output", "system", "parts", "systemInstruction")  # the fields that can have parts
+# Google's SDK refuses a field that it does not know, so there the marker is these bytes: "backstory context."
+AS_SIGNATURE = "YmFja3N0b3J5IGNvbnRleHQu"
 
 
-def context(text: str) -> Any:
-    """Return a content part that is sent with this turn and its tool loop, and never stored."""
+def context(text: str, *, format: FormatName = "chat") -> Any:
+    """Return a content part that is sent with this turn and its tool loop, and never stored.
+
+    Only the "gemini" format has another spelling.
+    """
     if not isinstance(text, str):
         raise InvalidInput(f"context takes a string, not {type(text).__name__}.")
+    if format == "gemini":
+        return {"text": text, "thoughtSignature": AS_SIGNATURE}
     return {"type": "text", "text": text, _FIELD: _VALUE}
 
 
@@ -29,7 +36,7 @@ def removed(message: Json) -> Json:
 
 def is_all_of(message: Json) -> bool:
     """Tell whether a user's message has context and nothing else."""
-    parts = message.get("content")
+    parts = message.get("content") or message.get("parts")
     return message.get("role") == "user" and isinstance(parts, list) and bool(parts) and all(map(is_context, parts))
 
 
@@ -39,7 +46,7 @@ def as_text(wire: Format, holder: Json) -> Json:
     def spelled(part: Json) -> list[Json]:
         if not isinstance(part.get("text"), str):
             raise InvalidInput("A context part must have a string as its `text`.")
-        return [without(part, _FIELD) | {"type": wire.text_part}] if part["text"].strip() else []
+        return [wire.as_text_part(without(part, _FIELD))] if part["text"].strip() else []
 
     return _changed(holder, spelled)
 
@@ -55,7 +62,9 @@ def as_text_throughout(wire: Format, body: Json) -> Json:
 
 def _changed(holder: Json, change: Callable[[Json], list[Json]]) -> Json:
     for field in _HOLDERS:
-        if not isinstance(parts := holder.get(field), list):
+        if isinstance(parts := holder.get(field), dict) and (inner := _changed(parts, change)) is not parts:
+            holder = holder | {field: inner}
+        if not isinstance(parts, list):
             continue
         changed: list[Any] = []
         for part in parts:

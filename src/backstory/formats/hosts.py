@@ -29,6 +29,6 @@ def host_of(endpoint: str, model: str) -> Host:
         refuses_other_fields=is_one_of("groq.com", *_MISTRAL),
         wants_alternation=is_one_of(*_MISTRAL) or bool(_ALTERNATING_MODELS.search(model)),
         takes_the_new_cap=is_one_of(*_OPENAI),
-        may_cut_silently=not is_one_of("groq.com", *_OPENAI, *_MISTRAL),
+        may_cut_silently=not is_one_of("groq.com", "googleapis.com", *_OPENAI, *_MISTRAL),
         may_store=is_one_of(*_OPENAI),
     )

@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from backstory.formats.base import Format
-from backstory.formats.reading import Content, Reading, Result, Role, fingerprint
+from backstory.formats.reading import Call, Content, Reading, Result, Role, fingerprint
 from backstory.records import Json
 
 FILLERS: dict[Role, Reading] = {
@@ -66,7 +66,7 @@ def _said(message: Json, reading: Reading, *, keeps_media: bool = False) -> Read
     name = message.get("name") if reading.role == "user" else None
     content = reading.content if keeps_media else Content(reading.content.described())
     content = replace(content, text=f"{name}: {content.text}") if name else content
-    results = tuple(Result(result.id, Content(result.content.described())) for result in reading.results)
+    results = tuple(replace(result, content=Content(result.content.described())) for result in reading.results)
     role = "user" if reading.role == "system" else reading.role
     return Reading(role, replace(content, text=content.text or reading.summary or ""), reading.calls, results)
 
@@ -82,6 +82,7 @@ def _as_text(reading: Reading) -> Reading:
 def _written(wire: Format, readings: Iterable[Reading], part: str) -> Iterator[Json]:
     """Neighbours of one role are joined. Calls get new ids, of the nine letters and digits that Mistral wants."""
     ids: dict[str, str] = {}
+    calls: list[Call] = []
     said = (reading for reading in readings if reading.content != Content() or reading.calls or reading.results)
     for number, (role, run) in enumerate(groupby(said, lambda reading: reading.role)):
         group = list(run)
@@ -89,10 +90,16 @@ def _written(wire: Format, readings: Iterable[Reading], part: str) -> Iterator[J
         images = tuple(image for reading in group for image in reading.content.images)
         content = Content(text, images, sum(reading.content.files for reading in group))
         if role == "tool":
-            results = (Result(ids.get(r.id, r.id), r.content) for reading in group for r in reading.results)
+            results = (replace(r, id=ids.get(r.id) or _by_name(r, calls)) for each in group for r in each.results)
             yield from wire.join_results([*map(wire.write_result, results), *wire.write(Reading("user", content))])
             continue
         calls = [call for reading in group for call in reading.calls]
         ids = {call.id: fingerprint(part, str(number), call.id, length=10)[:9] for call in calls}
         calls = [replace(call, id=ids[call.id], arguments=call.arguments or "{}") for call in calls]
         yield from wire.write(Reading(role, content, tuple(calls)))
+
+
+def _by_name(result: Result, calls: list[Call]) -> str:
+    """Take the first call that is left to its function, and return that one's id."""
+    at = next((i for i, call in enumerate(calls) if call.name == result.name), None)
+    return result.id if at is None else calls.pop(at).id

@@ -1,6 +1,7 @@
 """What a message says, whatever its wire format."""
 
 import hashlib
+import json
 import re
 from typing import Literal
 
@@ -8,10 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from backstory import tokens
+from backstory.records import Json
 
 Role = Literal["user", "assistant", "tool", "system"]
 
 MARK_LENGTH = 12
+LOCAL_ID = "#"  # starts the id that stands in where a call has none, and is unique only within its step
 IMAGE_TOKENS = 1200
 FRAME_TOKENS = 5
 _THINKING = re.compile(r"(?is)\A.*</(?:think|thinking|thought|reasoning)>")
@@ -52,6 +55,14 @@ class Call(Struct, frozen=True):
     arguments: str
     plain: bool = True  # an ordinary function call, which an ordinary text result answers
 
+    def as_object(self) -> Json:
+        """Return the arguments for a format that takes only a JSON object."""
+        try:
+            arguments = json.loads(self.arguments or "{}")
+        except ValueError:
+            arguments = self.arguments
+        return arguments if isinstance(arguments, dict) else {"input": arguments}
+
     def described(self) -> str:
         """Return the call as a line of text. Of a long value, such as a file's contents, it has the two ends."""
         try:
@@ -70,6 +81,7 @@ def _ends(value: object) -> str:
 class Result(Struct, frozen=True):
     id: str
     content: Content
+    name: str = ""  # its function's, which Gemini pairs by
 
 
 class Reading(Struct, frozen=True):

@@ -25,7 +25,7 @@ _TEMPLATE = re.compile(r"(?i)must alternate|chat template|jinja")  # servers tha
 _NOT_OF_THE_PROMPT = re.compile(
     r"(?i)content[ _-]?(?:filter|policy|management)|moderation|invalid_prompt|safety|guardrail|usage polic"
     r"|api[ _-]?key|authenticat|unauthori[sz]ed|permission|credit balance|billing|quota|model_not_found|tool_use_failed"
-    r"|\bmodel: |[\"']param[\"']: ?[\"'](?!messages|input|stream_options)\w"
+    r"|models/\S+ is not found|\bmodel: |[\"']param[\"']: ?[\"'](?!messages|input|stream_options)\w"
 )
 _PASSING = re.compile(r"(?i)rate.?limit|overloaded|server_error|api_error|time(?:d )?out|connection|unavailable")
 _OUR_MARKS = re.compile("stream_options|include_usage|cache_control")
@@ -41,6 +41,7 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         status: Any = getattr(error, "status_code", None) or getattr(error.__cause__, "status_code", None)
+        status = status or getattr(error, "code", None)  # as Google's SDK has it
         return cls(f"{type(error).__name__}: {error}", status if isinstance(status, int) else None)
 
     @property

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from backstory import tokens
 from backstory.formats.base import Format, portable_id
-from backstory.formats.reading import Content, Reading, Result
+from backstory.formats.reading import LOCAL_ID, Call, Content, Reading, Result
 from backstory.records import Json
 
 NO_RESULT = Content("[No result was recorded for this call.]")
@@ -25,36 +25,39 @@ class Said(Struct, frozen=True):
     reading: Reading
 
 
-def repair(wire: Format, step: Sequence[Said], *, result_tokens: int, stateless: bool) -> list[Json]:
-    """Return the step's messages, with its results clipped to `result_tokens` between them."""
+def repair(wire: Format, step: Sequence[Said], *, seq: int, result_tokens: int, stateless: bool) -> list[Json]:
+    """Return the messages of the step that begins at `seq`, with its results clipped to `result_tokens` in all."""
     leaders = [said for said in step if said.reading.role != "tool"]
     answers = _clipped([said for said in step if said.reading.role == "tool"], result_tokens)
     calls = [call for said in leaders for call in said.reading.calls]
     if not calls and not answers:
-        return _lead(wire, leaders, native=True, stateless=stateless)
+        return _lead(wire, leaders, seq, native=True, stateless=stateless)
 
     intact = {result.id for said in answers if said.message for result in said.reading.results}
     native = all(said.message for said in leaders) and all(call.plain or call.id in intact for call in calls)
-    spell = (lambda call_id: call_id) if native else portable_id
-    waiting = [call.id for call in calls]
+    waiting = list(calls)
+
+    def written(call: Call, content: Content) -> Json:
+        return wire.write_result(Result(call.id if native else portable_id(call.id, seq), content, call.name))
+
     results: list[Json] = []
     remarks: list[Content] = []
     for said in answers:
         paired = []
         for result in said.reading.results:
-            if result.id in waiting:
-                waiting.remove(result.id)
-                paired.append(result)
+            if call := _answered(waiting, result):
+                waiting.remove(call)
+                paired.append((call, result.content))
             else:
                 remarks.append(Content(f"[Result of the earlier tool call {result.id}]\n{result.content.described()}"))
         if native and said.message and len(paired) == len(said.reading.results):
             results += wire.replay([said.message], stateless=stateless)
         else:
-            results += [wire.write_result(Result(spell(result.id), result.content)) for result in paired]
+            results += [written(call, content) for call, content in paired]
             remarks.append(said.reading.content)
-    results += [wire.write_result(Result(spell(call_id), NO_RESULT)) for call_id in waiting]
+    results += [written(call, NO_RESULT) for call in waiting]
     results += [message for remark in remarks for message in wire.write(Reading("user", remark))]
-    return _lead(wire, leaders, native=native, stateless=stateless) + wire.join_results(results)
+    return _lead(wire, leaders, seq, native=native, stateless=stateless) + wire.join_results(results)
 
 
 def clip(text: str, most_tokens: int) -> str:
@@ -67,7 +70,13 @@ def clip(text: str, most_tokens: int) -> str:
     return f"{head}\n[... clipped: {len(text) - len(head) - len(tail)} characters left out ...]\n{tail}"
 
 
-def _lead(wire: Format, leaders: list[Said], *, native: bool, stateless: bool) -> list[Json]:
+def _answered(waiting: list[Call], result: Result) -> Call | None:
+    """Where either has no id of its own, a result answers the first open call to its function."""
+    named = (c for c in waiting if c.name == result.name and LOCAL_ID in (c.id[:1], result.id[:1]))
+    return next(named, None) or next((call for call in waiting if call.id == result.id), None)
+
+
+def _lead(wire: Format, leaders: list[Said], seq: int, *, native: bool, stateless: bool) -> list[Json]:
     messages = [said.message for said in leaders if said.message]
     if native and len(messages) == len(leaders):
         return wire.replay(messages, stateless=stateless)
@@ -77,7 +86,7 @@ def _lead(wire: Format, leaders: list[Said], *, native: bool, stateless: bool) -
         tuple(image for reading in readings for image in reading.content.images),
         sum(reading.content.files for reading in readings),
     )
-    calls = tuple(replace(call, id=portable_id(call.id)) for reading in readings for call in reading.calls)
+    calls = tuple(replace(call, id=portable_id(call.id, seq)) for reading in readings for call in reading.calls)
     return wire.write(Reading(readings[0].role, content, calls))
 
 
@@ -94,7 +103,7 @@ def _clipped(answers: list[Said], room: int) -> list[Said]:
 
 def _clipped_answer(said: Said, share: int) -> Said:
     results = tuple(
-        Result(result.id, Content(clip(result.content.described(), share)))
+        replace(result, content=Content(clip(result.content.described(), share)))
         if result.content.estimate() > share
         else result
         for result in said.reading.results

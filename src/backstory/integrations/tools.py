@@ -186,9 +186,9 @@ class MemoryTools:
     def results(self, reply: Messages, format: FormatName = "chat") -> list[Any]:
         """Run a reply's calls to these tools, and return the messages that answer them. Other calls are left alone."""
         wire = formats.named(format)
-        messages = limits.plain_json(listed(reply, "assistant"))
+        messages = wire.tidied(limits.plain_json(listed(wire, reply)))
         calls = [call for message in messages for call in wire.read(message).calls if call.name in _TOOLS]
-        results = [Result(call.id, Content(self.call(call.name, call.arguments).text)) for call in calls]
+        results = [Result(call.id, Content(self.call(call.name, call.arguments).text), call.name) for call in calls]
         return wire.join_results([wire.write_result(result) for result in results])
 
     async def acall(self, name: str, arguments: str | Json) -> Outcome:

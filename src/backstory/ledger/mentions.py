@@ -21,8 +21,9 @@ from backstory.stores.protocol import Row
 _WORDLESS = {
     *("type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "status", "phase", "framework", "cache_control"),
     *("signature", "thought_signature", "encrypted_content", "encrypted_index", "media_type", "detail"),
+    *("thoughtSignature", "mimeType"),
 }
-_FREE = ("arguments", "input", "metadata")
+_FREE = ("arguments", "input", "metadata", "args", "response")
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[\w+/=-]{200,}", re.ASCII)
 _COMBINING = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d]")
 _AROUND = 80  # characters

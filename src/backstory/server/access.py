@@ -112,5 +112,6 @@ def _is_local(request: Request) -> bool:
 
 
 def _secret_in(request: Request, asked: Asked) -> str:
-    api_keys = (request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "x-api-key", "api-key"))
+    names = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+    api_keys = (request.headers.get(name, "").rpartition(" ")[2] for name in names)
     return asked.key or next((key for key in api_keys if key.startswith(PREFIX)), "")

@@ -13,10 +13,10 @@ from backstory.memory import Memory
 from backstory.server.access import Doorkeeper, refuse_other_sites
 from backstory.server.errors import http_error
 from backstory.server.metrics import Metrics
-from backstory.server.proxy import WIRES, Proxy, speaks_anthropic
+from backstory.server.proxy import Proxy, dialect_of, wire_at
 from backstory.server.reading import body_of, headers_of, json_object
 from backstory.server.site import is_public, site
-from backstory.server.upstream import Upstream
+from backstory.server.upstream import VERSION, Upstream
 
 _FLUSH_SECONDS = 5
 _CLIENT_LEFT = 499  # as nginx counts it
@@ -42,6 +42,7 @@ class Server:
         upstream: Upstream | None = None,
         *,
         anthropic_upstream: Upstream | None = None,
+        gemini_upstream: Upstream | None = None,
         user: str | None = None,
         namespace: str | None = None,
         keyless: bool = False,
@@ -50,7 +51,7 @@ class Server:
         namespace, user = limits.optional_text(namespace, "namespace"), limits.optional_text(user, "user id")
         self.memory, self.metrics = memory, metrics or Metrics()
         self.doorkeeper = Doorkeeper(memory, keyless, namespace, user)
-        self._proxy = Proxy(upstream, anthropic_upstream)
+        self._proxy = Proxy({"chat": upstream, "anthropic": anthropic_upstream, "gemini": gemini_upstream})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -70,7 +71,7 @@ class Server:
 
     async def _serve(self, request: Request, send: Send) -> None:
         scope, began, status = request.scope, time.perf_counter(), None
-        proxied = scope["path"].startswith("/v1/")
+        proxied = bool(VERSION.match(scope["path"]))
 
         async def respond(message: Message) -> None:
             nonlocal status
@@ -85,10 +86,10 @@ class Server:
         except Exception as error:
             failure = http_error(error)
             if status is None:  # or else the response is left unfinished, which breaks the connection
-                wire = FORMATS["anthropic" if proxied and speaks_anthropic(request) else "chat"]
+                wire = FORMATS[dialect_of(request) if proxied else "chat"]
                 await failure.response(wire)(scope, request.receive, respond)
         finally:
-            self.metrics.served(_route_name(scope, proxied), status or _CLIENT_LEFT, time.perf_counter() - began)
+            self.metrics.served(_route_name(request, proxied), status or _CLIENT_LEFT, time.perf_counter() - began)
 
     async def _route(self, request: Request, proxied: bool, send: Send) -> None:
         state = request.state
@@ -112,7 +113,7 @@ class Server:
         return await site(request.scope, receive, send)
 
 
-def _route_name(scope: Scope, proxied: bool) -> str:
+def _route_name(request: Request, proxied: bool) -> str:
     if proxied:
-        return str(scope["path"]) if scope["path"] in WIRES else "/v1/*"
-    return getattr(scope.get("route"), "path", "other")
+        return f"/v1{wire.path}" if (wire := wire_at(request)) else "/v1/*"
+    return getattr(request.scope.get("route"), "path", "other")

@@ -33,11 +33,11 @@ class HttpError(Exception):
         headers = {"www-authenticate": "Bearer"} if self.status == 401 else {}
         if self.status < 500:
             headers["x-should-retry"] = "false"
-        return Response(_encoded(wire.error_body(self._error())), self.status, headers, "application/json")
+        return Response(_encoded(wire.error_body(self._error(), self.status)), self.status, headers, "application/json")
 
     def event(self, wire: Format) -> bytes:
         """Return the error as the event that ends a stream."""
-        name, body = wire.error_event(self._error())
+        name, body = wire.error_event(self._error(), self.status)
         return b"%bdata: %b\n\n" % (f"event: {name}\n".encode() if name else b"", _encoded(body))
 
     def _error(self) -> Json:

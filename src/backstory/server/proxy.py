@@ -1,7 +1,7 @@
-"""Everything under /v1. A call to a model is a turn, driven by the same code as `wrap`; the rest passes through."""
+"""Everything under /v1, and Gemini's other versions. A call to a model is a turn, driven by the same code as `wrap`; the rest passes through."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -23,42 +23,49 @@ from backstory.records import Json
 from backstory.server.access import Caller
 from backstory.server.errors import HttpError, http_error
 from backstory.server.reading import json_object
-from backstory.server.upstream import Headers, Upstream, returned_headers
-
-WIRES = {f"/v1{wire.path}": wire for wire in FORMATS.values()}
+from backstory.server.upstream import VERSION, Dialect, Headers, Upstream, returned_headers
 
 _TIMEOUT = httpx2.Timeout(600, connect=10)  # as long as the SDKs wait
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=50)
 
 
-def speaks_anthropic(request: Request) -> bool:
-    return request.scope["path"].startswith("/v1/messages") or "anthropic-version" in request.headers
+def wire_at(request: Request) -> Format | None:
+    """Return the format of the model that a request calls, if it calls one."""
+    path = VERSION.sub("/", request.scope["path"])
+    return next((wire for wire in FORMATS.values() if wire.serves(path)), None) if request.method == "POST" else None
+
+
+def dialect_of(request: Request) -> Dialect:
+    path, headers = request.scope["path"], request.headers
+    if path.startswith("/v1/messages") or "anthropic-version" in headers:
+        return "anthropic"
+    is_googles = not path.startswith("/v1/") or "x-goog-api-key" in headers or wire_at(request) is FORMATS["gemini"]
+    return "gemini" if is_googles else "chat"
 
 
 class Proxy:
-    def __init__(self, upstream: Upstream | None, anthropic_upstream: Upstream | None) -> None:
-        self._upstream, self._anthropic_upstream = upstream, anthropic_upstream or upstream
+    def __init__(self, upstreams: Mapping[Dialect, Upstream | None]) -> None:
+        self._upstreams = upstreams
         self._client = httpx2.AsyncClient(timeout=_TIMEOUT, limits=_LIMITS)
 
     async def close(self) -> None:
         await self._client.aclose()
 
     async def handle(self, request: Request, caller: Caller, asked: Asked, body: bytes, send: Send) -> None:
-        path, anthropic = request.scope["path"], speaks_anthropic(request)
-        upstream = self._anthropic_upstream if anthropic else self._upstream
+        dialect, wire = dialect_of(request), wire_at(request)
+        upstream = self._upstreams[dialect] or self._upstreams["chat"]
         if upstream is None:
             raise HttpError(
                 404, "no_upstream", "This server has no provider to call. Start it with --upstream BASE_URL."
             )
         if caller.key:
-            upstream.check_shared(request.method, path.removeprefix("/v1"))
-        url, headers = upstream.address(request), upstream.headers(request, anthropic)
-        wire = WIRES.get(path) if request.method == "POST" else None
+            upstream.check_shared(request.method, VERSION.sub("/", request.scope["path"]))
+        url, headers = upstream.address(request, dialect), upstream.headers(request, dialect)
         binding = _binding(caller, asked)
         if wire is None or binding.scope.passes_through:
-            body = _without_markers(wire, body) if wire else body
+            body = _without_markers(wire, str(url), body) if wire else body
             job = self._pass_on(httpx2.Request(request.method, url, headers=headers, content=body), send)
-        elif declined := wire.declined(fields := json_object(body)):
+        elif declined := wire.declined(fields := wire.received(str(url), json_object(body))):
             job = JSONResponse(declined, 400)(request.scope, request.receive, send)
         else:
             job = self._take_turn(binding, wire, fields, upstream, url, headers, send)
@@ -76,9 +83,10 @@ class Proxy:
         headers["content-type"] = "application/json"
 
         async def ask(fitted: Json) -> Answer:
-            return Answer(await self._client.send(_post(url, fitted, headers), stream=True))
+            return Answer(await self._client.send(_post(wire, url, fitted, headers), stream=True))
 
-        trip = await begin(binding, wire, body, headers, upstream.base, (), partial(self._summarize, url), io)
+        post = partial(self._summarize, wire, url)
+        trip = await begin(binding, wire, body, headers, upstream.base, url.params.get_list("key"), post, io)
         response = (await drive(binding.engine, trip, ask, io)).response
         if not (response.is_success and wire.is_streamed(body)):
             length = (b"content-length", b"%d" % len(response.content))
@@ -93,8 +101,8 @@ class Proxy:
             ending = http_error(error).event(wire)
         await send({"type": "http.response.body", "body": ending})
 
-    async def _summarize(self, url: httpx2.URL, body: Json, headers: Json) -> Any:
-        return answer_of(await self._client.send(_post(url, body, httpx2.Headers(headers, encoding="latin-1"))))
+    async def _summarize(self, wire: Format, url: httpx2.URL, body: Json, headers: Json) -> Any:
+        return answer_of(await self._client.send(_post(wire, url, body, httpx2.Headers(headers, encoding="latin-1"))))
 
 
 def _binding(caller: Caller, asked: Asked) -> Binding:
@@ -102,16 +110,17 @@ def _binding(caller: Caller, asked: Asked) -> Binding:
     return asked.applied_to(binding_of(memory).to(caller.user(asked.user)))
 
 
-def _without_markers(wire: Format, body: bytes) -> bytes:
+def _without_markers(wire: Format, url: str, body: bytes) -> bytes:
     """Return the body as it came, unless it has context, which a provider takes only as ordinary text."""
-    if b'"backstory"' not in body:
+    if b'"backstory"' not in body and context.AS_SIGNATURE.encode() not in body:
         return body
-    fields = json_object(body)
-    return body if (spelled := context.as_text_throughout(wire, fields)) is fields else msgspec.json.encode(spelled)
+    spelled = context.as_text_throughout(wire, fields := wire.received(url, json_object(body)))
+    return body if spelled is fields else msgspec.json.encode(wire.addressed(url, spelled)[1])
 
 
-def _post(url: httpx2.URL, body: Json, headers: httpx2.Headers) -> httpx2.Request:
-    return httpx2.Request("POST", url, headers=headers, content=msgspec.json.encode(body))
+def _post(wire: Format, url: httpx2.URL, request: Json, headers: httpx2.Headers) -> httpx2.Request:
+    address, body = wire.addressed(str(url), request)
+    return httpx2.Request("POST", address, headers=headers, content=msgspec.json.encode(body))
 
 
 async def _start(response: httpx2.Response, send: Send, *more: tuple[bytes, bytes]) -> None:

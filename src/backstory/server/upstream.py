@@ -1,7 +1,9 @@
 """The provider behind the proxy: its address, and which headers cross in each direction."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import httpx2
 from starlette.requests import Request
@@ -11,11 +13,18 @@ from backstory.server.errors import HttpError
 from backstory.server.keys import PREFIX, SECRET
 
 Headers = list[tuple[bytes, bytes]]
+Dialect = Literal["chat", "anthropic", "gemini"]  # whose way a caller has with keys, paths and errors
+
+VERSION = re.compile(r"\A/v1(?:alpha|beta1?)?/")
 
 _OF_ONE_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"content-length"}
 _NOT_SENT = _OF_ONE_HOP | {b"host", b"expect", b"accept-encoding", b"cookie", b"origin", b"referer", b"forwarded"}
 _NOT_SENT_PREFIXES = (b"backstory-", b"proxy-", b"sec-", b"x-forwarded-", b"x-real-ip")
-_ACCOUNT = {b"authorization", b"x-api-key", b"api-key", b"openai-organization", b"openai-project"}
+_KEY_HEADERS = {"chat": b"authorization", "anthropic": b"x-api-key", "gemini": b"x-goog-api-key"}
+_ACCOUNT = {*_KEY_HEADERS.values(), b"api-key", b"openai-organization", b"openai-project", b"x-goog-user-project"}
+_OF_A_GEMINI_MODEL = re.compile(
+    r"(?:/publishers/google)?/models/[\w.@-]+:(?:(?:g|streamG)enerateContent|countTokens|embedContent|batchEmbedContents)"
+)
 _NOT_RETURNED = _OF_ONE_HOP | {b"content-encoding", b"date", b"set-cookie", b"alt-svc", b"strict-transport-security"}
 _NOT_RETURNED_PREFIXES = (b"access-control-", b"proxy-")
 # These reach nothing that the provider keeps for an account, such as files, batches and stored responses.
@@ -50,25 +59,30 @@ class Upstream:
     def base(self) -> str:
         return self.url.rstrip("/") + ("/v1" if httpx2.URL(self.url).path == "/" else "")
 
-    def address(self, request: Request) -> httpx2.URL:
+    def address(self, request: Request, dialect: Dialect) -> httpx2.URL:
         path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
         if "\\" in path or not {".", ".."}.isdisjoint(path.split("/")):
             raise InvalidInput("The path must stay under /v1.")
         if SECRET.search(path + query):
             raise InvalidInput("A Backstory key belongs in a header, not in the URL.")
-        rest = request.scope["raw_path"].decode("latin-1").partition("/v1/")[2]
+        raw, base = request.scope["raw_path"].decode("latin-1"), self.base
+        if dialect == "gemini":  # its callers choose among versions
+            base, rest = re.sub(r"/v1\w*\Z", "", base), raw.removeprefix("/")
+        else:
+            rest = raw.partition("/v1/")[2]
         try:
-            return httpx2.URL(f"{self.base}/{rest}" + (f"?{query}" if query else ""))
+            return httpx2.URL(f"{base}/{rest}" + (f"?{query}" if query else ""))
         except httpx2.InvalidURL:
             raise InvalidInput("The path or the query is not valid in a URL.") from None
 
     def check_shared(self, method: str, path: str) -> None:
         """Keep the holders of our keys out of each other's data in the operator's account."""
         listed = "/models" if path.startswith("/models/") else path
-        if self.key and listed not in _STATELESS.get(method, ()):
+        is_stateless = listed in _STATELESS.get(method, ()) or (method == "POST" and _OF_A_GEMINI_MODEL.fullmatch(path))
+        if self.key and not is_stateless:
             raise AccessDenied("This server holds the provider's key, so it passes on only calls to a model.")
 
-    def headers(self, request: Request, anthropic: bool) -> Headers:
+    def headers(self, request: Request, dialect: Dialect) -> Headers:
         dropped = _NOT_SENT | _ACCOUNT if self.key else _NOT_SENT
         headers = [
             (name, value)
@@ -76,8 +90,7 @@ class Upstream:
             if not (value.rpartition(b" ")[2].startswith(PREFIX.encode()) or SECRET.search(value.decode("latin-1")))
         ]
         if self.key:
-            key = self.key.encode()
-            headers.append((b"x-api-key", key) if anthropic else (b"authorization", b"Bearer " + key))
+            headers.append((_KEY_HEADERS[dialect], b"Bearer " * (dialect == "chat") + self.key.encode()))
         return headers
 
 

@@ -67,4 +67,6 @@ def _role(message: Json) -> str:
     parts = message["content"] if isinstance(message.get("content"), list) else ()
     if message.get("type", "").endswith("_output") or any(part.get("type") == "tool_result" for part in parts):
         return "tool"
+    if any("functionResponse" in part for part in message.get("parts", ())):
+        return "tool"
     return str(message.get("role", "assistant"))

@@ -17,7 +17,8 @@ def too_long(style: Overflow, format: str, tokens: int, limit: int) -> tuple[str
             body = {"message": message}
         case "gemini":
             message = f"The input token count ({tokens}) exceeds the maximum number of tokens allowed ({limit})."
-            body = [{"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}]
+            body = {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+            body = body if format == "gemini" else [body]
         case "vllm":
             message = (
                 f"This model's maximum context length is {limit} tokens. However, your request has {tokens} input "

@@ -1,4 +1,4 @@
-"""FakeProvider: a scripted model behind the OpenAI and Anthropic APIs, as strict about requests as they are.
+"""FakeProvider: a scripted model behind the OpenAI, Anthropic and Gemini APIs, as strict about requests as they are.
 
 It is an independent judge of Backstory's prompts, so it shares no code with what builds them.
 """
@@ -19,6 +19,7 @@ from ..errors import InvalidInput
 from . import loopback
 from .anthropic import Anthropic
 from .chat import Chat
+from .gemini import Gemini
 from .habits import Habits
 from .overflow import Overflow, too_long
 from .playback import Playback, stream, whole
@@ -31,8 +32,10 @@ from .wire import Refusal, Usage, Wire
 if TYPE_CHECKING:
     import anthropic as anthropic_sdk
     import openai as openai_sdk
+    from google import genai
 
 _URL = "http://fake-provider.invalid"
+_OWN_OVERFLOWS: dict[str, Overflow] = {"anthropic": "anthropic", "gemini": "gemini"}
 _MODEL = {"id": "fake", "object": "model", "type": "model", "created": 0, "owned_by": "fake", "display_name": "Fake"}
 
 
@@ -65,7 +68,7 @@ class FakeProvider:
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self._chat, self._anthropic = Chat(), Anthropic()
-        self._wires = (self._chat, Responses(), self._anthropic)
+        self._wires = (self._chat, Responses(), self._anthropic, Gemini())
         self.script(*script)
 
     @property
@@ -105,6 +108,12 @@ class FakeProvider:
 
         return AsyncAnthropic(**self._client_options(DefaultAsyncHttpxClient, httpx2.AsyncClient) | options)
 
+    def gemini(self, **options: Any) -> "genai.Client":
+        """Its `aio` is the async client. Pass `vertexai=True` for Vertex's paths."""
+        from google import genai
+
+        return genai.Client(**{"api_key": "fake-key", "http_options": {"base_url": self._served}} | options)
+
     def _client_options(self, sdks_http: type, http_client: type, path: str = "") -> Json:
         options: Json = {"api_key": "fake-key", "max_retries": 0}
         if issubclass(sdks_http, http_client):
@@ -141,7 +150,7 @@ class FakeProvider:
         return whole(request, Reply(), 404, wire.error(404, f"Invalid URL ({method} {request.path})"))
 
     def _overflow(self, wire: Wire, request: Request) -> Playback | None:
-        style = self.overflow or ("anthropic" if wire is self._anthropic else "openai")
+        style = self.overflow or _OWN_OVERFLOWS.get(wire.format, "openai")
         if self.context_tokens is None or request.tokens <= self.context_tokens or style == "silent":
             return None
         request.refused, error = too_long(style, wire.format, request.tokens, self.context_tokens)
@@ -158,7 +167,7 @@ class FakeProvider:
         return Reply(reply) if isinstance(reply, str) else reply
 
     def _play(self, wire: Wire, request: Request, reply: Reply) -> Playback:
-        status, streamed = reply.status or 500, request.body.get("stream")
+        status, streamed = reply.status or 500, wire.is_streamed(request)
         error = reply.error if isinstance(reply.error, dict) else wire.error(status, reply.error or "Scripted failure")
         fails = reply.status or reply.error or reply.error_after is not None
         if fails and not (streamed and reply.error_after is not None):

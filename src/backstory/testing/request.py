@@ -21,11 +21,11 @@ _UNREAD = {"type", "id", "call_id", "tool_call_id", "tool_use_id", "status", "si
 class Request:
     """One HTTP request as the provider saw it."""
 
-    format: str | None  # "chat", "responses" or "anthropic"; None for any other path
+    format: str | None  # "chat", "responses", "anthropic" or "gemini"; None for any other path
     path: str
     headers: Mapping[str, str] = field(repr=False)
     body: Json = field(default_factory=dict)
-    messages: list[Json] = field(default_factory=list, repr=False)  # the body's `messages` or `input`
+    messages: list[Json] = field(default_factory=list, repr=False)  # the body's `messages`, `input` or `contents`
     prompt: list[Json] = field(default_factory=list, repr=False)  # tools, system and messages, spelled one way
     tokens: int = 0
     refused: str | None = None  # why the fake would not accept it; a scripted failure is no refusal
@@ -69,7 +69,7 @@ def count_tokens(value: Any) -> int:
         return sum(map(count_tokens, value))
     if not isinstance(value, dict):
         return 0
-    if str(value.get("type")) in _MEDIA_TYPES:
+    if str(value.get("type")) in _MEDIA_TYPES or "inlineData" in value or "fileData" in value:
         return MEDIA_TOKENS
     return sum(_field_tokens(key, item) for key, item in value.items() if key not in _UNREAD)
 

@@ -37,7 +37,7 @@ class Reply:
     thinking: str | None = None  # signed thinking, an encrypted reasoning item or `reasoning_content`
     redacted: bool = False  # Anthropic's redacted thinking
     extra: Mapping[str, Any] = field(default_factory=dict)  # unknown fields, on the message and on each call
-    native: Sequence[Json] = ()  # exact Anthropic blocks or Responses items
+    native: Sequence[Json] = ()  # exact Anthropic blocks, Responses items or Gemini parts
     finish: str | None = None  # "length" is spelled each format's way; any other reason is sent as it is
     tool_tokens: int = 0  # added to the prompt's reported size, as for a search that the provider ran
     deltas: Sequence[Json] = ()  # exact Chat Completions deltas, streamed in place of the message's own

@@ -1,4 +1,4 @@
-"""What the three wire formats have in common."""
+"""What the wire formats have in common."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .request import Request
 from .script import Json, Reply
 
 
@@ -36,6 +37,9 @@ class Wire(ABC):
 
     format: str
     path: re.Pattern[str]
+
+    def is_streamed(self, request: Request) -> bool:
+        return bool(request.body.get("stream"))
 
     def messages(self, body: Json) -> list[Json]:
         return list(body["messages"])

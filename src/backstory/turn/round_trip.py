@@ -3,6 +3,8 @@
 import time
 from abc import ABC, abstractmethod
 
+from msgspec.structs import replace
+
 from backstory.compaction.windows import TRUSTED_SECONDS
 from backstory.events import Rescued
 from backstory.formats.base import Reply
@@ -41,7 +43,7 @@ class RoundTrip(ABC):
 
     def finish(self, reply: Reply) -> Recorded:
         """Store the new messages and the reply in one commit."""
-        scope = self.request.scope
+        scope, reply = self.request.scope, self._with_beginning(reply)
         if self._refused:
             rescued = Rescued(
                 scope.user, scope.conversation, self._refused[0].text, self._rescued(), len(self._refused)
@@ -53,6 +55,17 @@ class RoundTrip(ABC):
             self._services.offer_model(self.request)
         with traced("save"):
             return self._record(reply)
+
+    def _with_beginning(self, reply: Reply) -> Reply:
+        """A reply that comes over several calls is stored as interrupted, until its last call replaces it whole."""
+        request, unfinished = self.request, self._services.unfinished
+        if (token := request.wire.resumes(request.body)) and (begun := unfinished.get(request.key + token)):
+            unfinished.drop(request.key + token)
+            reply = replace(reply, messages=request.wire.resumed(begun, reply.messages))
+        if not reply.resumed_by:
+            return reply
+        unfinished.put(request.key + reply.resumed_by, reply.messages)
+        return replace(reply, interrupted=True)
 
     @abstractmethod
     def _recover(self, refusal: Refusal) -> bool: ...

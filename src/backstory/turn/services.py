@@ -14,6 +14,7 @@ from backstory.ledger import standing
 from backstory.ledger.conversations.threads import Threads
 from backstory.ledger.shelf import Shelf
 from backstory.recall.service import Recaller
+from backstory.records import Json
 from backstory.runtime.lru import Lru
 from backstory.turn.last_request import LastRequests
 from backstory.turn.load import Loaded, Tails
@@ -28,6 +29,7 @@ class Services:
     last_requests: LastRequests
     contexts: Contexts
     unridden: Lru[str, float]  # until when a thread's requests go without riders, since one was refused with them
+    unfinished: Lru[str, list[Json]]  # the beginnings of replies, by the tokens that ask for the rest
     threads: Threads
     windows: Windows
     recaller: Recaller | None  # None if recall is off

@@ -73,7 +73,7 @@ class Anthropic(Format):
     def write(self, reading: Reading) -> list[Json]:
         content = _written(reading.content) if reading.role != "assistant" else blocks(reading.content.described())
         content += [
-            {"type": "tool_use", "id": call.id, "name": call.name, "input": _arguments(call)} for call in reading.calls
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": call.as_object()} for call in reading.calls
         ]
         # Most models take no system entry among the messages.
         return [{"role": "assistant" if reading.role == "assistant" else "user", "content": content}] if content else []
@@ -136,7 +136,7 @@ class Anthropic(Format):
         return prefix.with_breakpoint(body, prompt)
 
     def declined(self, body: Json) -> Json | None:
-        return self.error_body(_NO_THREADS) if body.get("thread") else None
+        return self.error_body(_NO_THREADS, 400) if body.get("thread") else None
 
     def ask(self, model: str, instructions: str | None, text: str) -> Json:
         system = {"system": instructions} if instructions else {}
@@ -148,11 +148,11 @@ class Anthropic(Format):
     def refusal(self, failure: refusals.Failure, request: Json) -> refusals.Refusal | None:
         return refusals.StaleSignature() if _STALE_SIGNATURE.search(failure.text) else super().refusal(failure, request)
 
-    def error_body(self, error: Json) -> Json:
+    def error_body(self, error: Json, status: int) -> Json:
         return {"type": "error", "error": error}
 
-    def error_event(self, error: Json) -> tuple[str | None, Json]:
-        return "error", self.error_body(error)
+    def error_event(self, error: Json, status: int) -> tuple[str | None, Json]:
+        return "error", self.error_body(error, status)
 
 
 def blocks(content: Any) -> list[Json]:
@@ -196,14 +196,6 @@ def _source(url: str) -> Json:
         return {"type": "url", "url": url}
     header, _, data = url.partition(",")
     return {"type": "base64", "media_type": header.removeprefix("data:").partition(";")[0], "data": data}
-
-
-def _arguments(call: Call) -> Json:
-    try:
-        arguments = json.loads(call.arguments or "{}")
-    except ValueError:
-        arguments = call.arguments
-    return arguments if isinstance(arguments, dict) else {"input": arguments}
 
 
 def _hidden_tokens(value: Any) -> int:

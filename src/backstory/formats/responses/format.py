@@ -105,9 +105,9 @@ class Responses(Format):
             reply_tokens=usage.get("output_tokens") or 0,
         )
 
-    def error_event(self, error: Json) -> tuple[str | None, Json]:
+    def error_event(self, error: Json, status: int) -> tuple[str | None, Json]:
         flat = {"type": "error", "code": error["code"], "message": error["message"], "param": None}
-        return "error", self.error_body(error) | flat
+        return "error", self.error_body(error, status) | flat
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
         # A strict schema can have no optional arguments.

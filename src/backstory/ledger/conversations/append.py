@@ -72,7 +72,7 @@ class Appended(NamedTuple):
 def draft(wire: Format, message: Any, at: float, speaker: str | None) -> Line:
     """Check a caller's message and return a copy that is ready to append. `speaker` names a user's message."""
     message = limits.checked_json(message, "message")
-    message = context.removed(message) if isinstance(message, dict) else message
+    message = context.removed(wire.tidied([message])[0]) if isinstance(message, dict) else message
     return line_of(wire, message, wire.read(message), at, speaker)
 
 

@@ -66,7 +66,7 @@ class Step:
     def _render(self, style: Style) -> Rendered:
         wire, leader, rider = style.wire, self.lines[0].record, self.rider
         step = [self._said(line, style) for line in self.lines]
-        messages = repair(wire, step, result_tokens=style.result_tokens, stateless=style.stateless)
+        messages = repair(wire, step, seq=leader.seq, result_tokens=style.result_tokens, stateless=style.stateless)
         if not style.framework:  # a framework expects its own items back
             messages = wire.spelled_out(messages)
         if self.is_user and messages:

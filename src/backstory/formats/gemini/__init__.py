@@ -1,0 +1,1 @@
+"""Gemini's generateContent, on its own API and on Vertex."""
