@@ -15,6 +15,7 @@ from pathlib import Path
 import anthropic
 import httpx2
 import openai
+from google import genai
 
 from backstory import Memory
 from backstory.formats import FORMATS
@@ -22,7 +23,7 @@ from benchmarks.recall_quality import records
 from benchmarks.timing import header, row
 
 PATHS = {"chat": "/chat/completions", "responses": "/responses", "anthropic": "/v1/messages"}
-OPAQUE = ("signature", "encrypted_content", "data", "thought_signature", "reasoning_content")
+OPAQUE = ("signature", "encrypted_content", "data", "thought_signature", "thoughtSignature", "reasoning_content")
 LATER = [{"role": role, "content": "A later line. " * 60} for role in ("user", "assistant")] * 40
 
 
@@ -43,9 +44,11 @@ class Replay:
 
     def call(self, memory, exchange, conversation, body, answered=True):
         self.exchange, format = exchange if answered else None, exchange["format"]
+        http = httpx2.Client(transport=httpx2.MockTransport(self))
+        if format == "gemini":
+            return call_gemini(memory, exchange, conversation, body, http)
         sdk = anthropic if format == "anthropic" else openai
         make = anthropic.Anthropic if format == "anthropic" else openai.OpenAI
-        http = httpx2.Client(transport=httpx2.MockTransport(self))
         plain = make(api_key="unused", base_url=f"https://{exchange['host']}", http_client=http, max_retries=0)
         client = memory.wrap(plain, user="u", conversation=conversation)
         with suppress(sdk.APIError):  # the recording's own, which the plain client raises too
@@ -53,6 +56,20 @@ class Replay:
             answer = client.post(PATHS[format], cast_to=object, body=body, **streams)
             return list(answer) if streams else answer
         return None
+
+
+def call_gemini(memory, exchange, conversation, body, http):
+    """The body goes in below the SDK's types, as it was recorded."""
+    options = {"base_url": f"https://{exchange['host']}", "httpx_client": http}
+    client = memory.wrap(genai.Client(api_key="unused", http_options=options), user="u", conversation=conversation)
+    api = client.models._api_client
+    with suppress(genai.errors.APIError):
+        if not isinstance(exchange["answer"], str):
+            return json.loads(api.request("post", "models/m:generateContent", body).body)
+        return [
+            json.loads(c.body) for c in api.request_streamed("post", "models/m:streamGenerateContent?alt=sse", body)
+        ]
+    return None
 
 
 def values(value, keys):
@@ -69,6 +86,10 @@ def text_in(format, answer):
         ]
         contents = [(c.get("delta") or c.get("message") or {}).get("content") or "" for c in choices if not c["index"]]
         return "".join(c if isinstance(c, str) else "".join(p.get("text", "") for p in c) for c in contents)
+    if format == "gemini":
+        candidates = [c for chunk in (answer if isinstance(answer, list) else [answer]) for c in chunk["candidates"]]
+        parts = [part for candidate in candidates for part in candidate.get("content", {}).get("parts", ())]
+        return "".join(part.get("text", "") for part in parts if not part.get("thought"))
     if isinstance(answer, list):
         deltas = [event["delta"] for event in answer if event.get("type") == "response.output_text.delta"]
         blocks = [event.get("delta") or event.get("content_block") for event in answer if "index" in event]
@@ -99,7 +120,7 @@ def faults(exchanges, number):
         follow_up = {key: value for key, value in body.items() if key not in ("previous_response_id", "conversation")}
         instructions = takewhile(lambda message: wire.read(message).role == "system", wire.messages(body))
         chat.append(LATER)
-        go_on = wire.with_messages(follow_up, [*instructions, {"role": "user", "content": "Go on"}])
+        go_on = wire.with_messages(follow_up, [*instructions, wire.text_message("user", "Go on")])
         replay.call(memory, exchange, "c", go_on, answered=False)
         if json.dumps(replay.sent[-1]).count("A later line. " * 59) != len(LATER):
             yield "needless trim"
@@ -108,7 +129,7 @@ def faults(exchanges, number):
                 # A paused reply goes back whole only to be continued, and this turn asks something else.
                 is_paused = stored and wire.read(stored[-1].message).paused
                 ours = stored[-1].message if is_paused else replay.sent[-1]
-                yield from disagreements(wire, exchange, wire.messages(later["request"]), ours)
+                yield from disagreements(wire, exchange, wire.tidied(wire.messages(later["request"])), ours)
 
 
 def disagreements(wire, exchange, accepted, ours):
@@ -133,7 +154,7 @@ def main():
     logging.disable()
     for recording in records(parser.parse_args().file):
         for number, exchange in enumerate(recording["exchanges"]):
-            if exchange["format"] in PATHS:
+            if exchange["format"] in FORMATS:
                 played[exchange["format"]] += 1
                 try:
                     problems = set(faults(recording["exchanges"], number))

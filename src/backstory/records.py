@@ -156,6 +156,8 @@ class Imported(Struct, frozen=True):
     notes: int = 0
     erased: int = 0  # entries and notes that were left out, because they had been erased here
     renamed: int = 0  # new conversations that got another id, because theirs belongs to another caller
+    skipped: int = 0  # tool traffic, reasoning and instructions, which another product's new or changed chats had
+    unrecalled: int = 0  # of those chats, the ones that were marked as not to be remembered
 
 
 class Fault(Struct, frozen=True):

@@ -22,13 +22,21 @@ def is_inert(text):
 
 def test_two_lines_make_a_chatgpt_history_searchable(run, tmp_path):
     export = as_zip(tmp_path / "x.zip", {"conversations.json": [chatgpt("c", "I keep bees", "Nice", title="Hobby")]})
-    assert run("import", export).out == "Added 2 messages in 1 conversation for the user 'me'.\n"
+    assert run("import", export).out.startswith("Added 2 messages in 1 conversation for the user 'me'.\n")
     assert re.search(r"2023-11-1\d \d\d:\d\d  Hobby .*\n  I keep bees", run("search", "my", "bees").out)
     assert run("import", export).out == "There was nothing new.\n"
     [hit, *_] = run("search", "bees", "--json").json
     assert run("show", hit["id"]).out == run("show", "c").out
     assert run("search", "bees", "--since", "2024-01-01", "--json").json == []
     assert "list users" in run("search", "bees", "--user", "sam").err
+
+
+def test_an_import_ends_with_the_first_lines_of_the_profile(run, tmp_path):
+    said = chatgpt("c", "Dinner ideas? I'm allergic to peanuts.", "Pasta")
+    private = chatgpt("p", "I have diabetes.", "Noted") | {"is_do_not_remember": True}
+    ran = run("import", as_json(tmp_path / "x.json", said, private))
+    assert re.search(r"own words:\n  2023-11-1\d  I'm allergic to peanuts", ran.out)
+    assert ("diabetes" in ran.out, "Kept 1 conversation out of recall" in ran.err) == (False, True)
 
 
 def test_a_broken_import_reports_both_sides_and_fails(run, tmp_path):

@@ -1,6 +1,7 @@
 """Gemini through Google's own SDK: sync, async, on Vertex and through the proxy."""
 
 import asyncio
+import base64
 import gc
 import json
 import sys
@@ -63,7 +64,9 @@ class Caller:
         return "".join(part.text or "" for chunk in chunks for part in chunk.parts or () if not part.thought)
 
 
-@pytest.fixture(params=[(route, streams) for route in ("sync", "async", "vertex", "proxy") for streams in (0, 1)], ids=str)
+@pytest.fixture(
+    params=[(route, streams) for route in ("sync", "async", "vertex", "proxy") for streams in (0, 1)], ids=str
+)
 def caller(request, fake, memory):
     with ExitStack() as stack:
         yield Caller(*request.param, fake, stack).on(memory)
@@ -114,7 +117,14 @@ def test_a_chat_with_automatic_calls_is_stored_once_with_its_signatures(caller, 
     caller.send(session, "Thanks")
     [info] = memory.user("alex").conversations()
     stored = memory.user("alex").conversation(info.id)
-    assert said(stored) == ["Weather?", "Let me look", "Sunny in Oslo\nSunny in Rome", "Both are sunny", "Thanks", "Bye now"]
+    assert said(stored) == [
+        "Weather?",
+        "Let me look",
+        "Sunny in Oslo\nSunny in Rome",
+        "Both are sunny",
+        "Thanks",
+        "Bye now",
+    ]
     assert (fake.refusals, prompt(fake).count('"thoughtSignature": "+//+')) == ([], 2)
     assert fake.requests[2].extends(fake.requests[1])
 
@@ -123,7 +133,18 @@ def test_automatic_calls_outside_a_chat_continue_the_stored_history(caller, fake
     fake.script("Hi", *[Reply(calls=[Call("weather", {"city": "Oslo"})]), "Sunny"] * 2)
     for text in ("Hello", "Weather?", "And now?"):
         caller.say(text, tools=[weather])
-    assert said(chat) == ["Hello", "Hi", "Weather?", "", "Sunny in Oslo", "Sunny", "And now?", "", "Sunny in Oslo", "Sunny"]
+    assert said(chat) == [
+        "Hello",
+        "Hi",
+        "Weather?",
+        "",
+        "Sunny in Oslo",
+        "Sunny",
+        "And now?",
+        "",
+        "Sunny in Oslo",
+        "Sunny",
+    ]
     assert (fake.refusals, len(fake.requests[-1].messages)) == ([], 9)
 
 
@@ -178,7 +199,15 @@ def test_a_conversation_moves_to_another_format_and_back_in_the_middle_of_its_ca
         models.generate_content(model=MODEL, contents=result(name="weather", response={"result": f"Sun in {city}"}))
     fake.script(Reply(calls=[Call("weather", {"city": "Lima"})], thinking="Hm"))
     app.say("And Lima?")
-    assert (prompt(fake).count("Sun in"), prompt(fake).count("iVBOR/v//olQTkf7"), "No result" in prompt(fake)) == (3, 3, False)
+    assert (
+        prompt(fake).count("Sun in"),
+        prompt(fake).count(base64.b64encode(PNG).decode()),
+        "No result" in prompt(fake),
+    ) == (
+        3,
+        3,
+        False,
+    )
     models.generate_content(model=MODEL, contents=result(name="weather", response={"result": "Fog"}))
     assert [list(part) for part in fake.requests[-1].messages[-1]["parts"]] == [["functionResponse"]]
     assert (fake.refusals, "Fog" in prompt(fake), "No result" in prompt(fake)) == ([], True, False)
@@ -209,7 +238,10 @@ def test_a_reply_that_comes_over_several_calls_is_stored_whole(memory, fake, cha
 def test_arguments_that_vertex_streams_in_pieces_are_one_call(chat):
     pieces = [
         {"name": "book", "willContinue": True},
-        {"partialArgs": [{"jsonPath": "$.to[0].city", "stringValue": "Os", "willContinue": True}], "willContinue": True},
+        {
+            "partialArgs": [{"jsonPath": "$.to[0].city", "stringValue": "Os", "willContinue": True}],
+            "willContinue": True,
+        },
         {"partialArgs": [{"jsonPath": "$.to[0].city", "stringValue": "lo"}], "willContinue": True},
         {"partialArgs": [{"jsonPath": "$.seats", "numberValue": 2}], "willContinue": True},
         {},
@@ -252,7 +284,7 @@ def test_letting_a_wrapped_client_go_closes_nothing(memory, fake):
 
 
 def test_the_proxy_keeps_its_own_key_and_googles_apart(memory, fake):
-    secret = Keys(memory).create(user="alex")[1]
+    secret = Keys(memory).create(user="alex")
     with fake.serve() as upstream, serving(Server(memory, gemini_upstream=Upstream(upstream, "googles"))) as url:
         client, stranger = (fake.gemini(api_key=key, http_options={"base_url": url}) for key in (secret, "bsk_wrong"))
         client.models.generate_content(model=MODEL, contents="Hello")
@@ -262,7 +294,11 @@ def test_the_proxy_keeps_its_own_key_and_googles_apart(memory, fake):
             client.files.list()
         unframed = httpx2.post(f"{url}/v1/models/m:streamGenerateContent", json={}, headers={"Backstory-Key": secret})
     assert [request.headers["x-goog-api-key"] for request in fake.requests] == ["googles"]
-    assert (unframed.status_code, "alt=sse" in unframed.text, len(memory.user("alex").conversations())) == (400, True, 1)
+    assert (unframed.status_code, "alt=sse" in unframed.text, len(memory.user("alex").conversations())) == (
+        400,
+        True,
+        1,
+    )
 
 
 def test_ollamas_client_is_told_how_to_get_there(memory):

@@ -230,7 +230,7 @@ def test_erasures_outlast_newer_exports_and_a_move_to_another_store(alex, open_m
     [
         (chatgpt("b", "q") | {"mapping": {"a": {"parent": "a"}}}, "loop"),
         (chatgpt("b") | {"mapping": {"a": {}, "c": {"parent": "b"}}, "current_node": "c"}, "before 'c' is missing"),
-        (chatgpt("b", "q") | {"create_time": "soon"}, "create_time"),
+        (chatgpt("b", "q") | {"create_time": "soon"}, "neither an RFC 3339 date"),
         (chatgpt(None, "q"), "no conversation id"),
         (claude("b", "q") | {"chat_messages": [{"sender": "robot"}]}, "robot"),
         ({"messages": [user("q"), {"content": "no role"}]}, "Message 2: .*'role'"),

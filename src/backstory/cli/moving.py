@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstory.cli.options import DEFAULT_USER, AsJson, Embedder, Language, Namespace, Store, User, Yes, open_memory
-from backstory.cli.terminal import confirm, counted, progress_bar, say, say_json, tell
+from backstory.cli.terminal import confirm, counted, local, one_line, progress_bar, say, say_json, tell
 from backstory.errors import BackstoryError, PartlyImported
 
 if TYPE_CHECKING:
     from backstory import Exported, Imported, Memory
 
 _LATER = "Search works by keywords now. `backstory reindex` adds search by meaning."
+_FIRST_FACTS = 6
 _QUICK_VECTORS = 2000  # messages, which a script may be kept waiting for
 
 
@@ -50,6 +51,12 @@ def import_(
         say("There was nothing new.")
     if added.erased:
         tell(f"Left out {counted(added.erased, 'item')} erased here earlier. --restore-erased brings those back.")
+    if added.skipped:
+        tell(f"Left out {counted(added.skipped, 'piece')} of tool traffic, reasoning or instructions.")
+    if added.unrecalled:
+        tell(
+            f"Kept {counted(added.unrecalled, 'conversation')} out of recall and the profile, as marked in the export."
+        )
     if added.renamed:
         tell(f"Gave a new id to {counted(added.renamed, 'conversation')} whose id belongs to another user.")
     if broken:
@@ -57,7 +64,8 @@ def import_(
     if added.entries or added.notes:
         if vectors or (vectors is None and (sys.stderr.isatty() or added.entries <= _QUICK_VECTORS)):
             with open_memory(store, namespace, language=language, embedder=embedder) as memory:
-                _make_vectors(memory, user)
+                if _make_vectors(memory, user) and not as_json:
+                    _show_profile(memory, user)
         else:
             tell(_LATER)
     raise typer.Exit(1 if broken else 0)
@@ -80,15 +88,25 @@ def export(
         raise BackstoryError("\n  ".join(["This was left out:", *written.damaged]))
 
 
-def _make_vectors(memory: "Memory", user: str) -> None:
+def _make_vectors(memory: "Memory", user: str) -> bool:
     """The import has succeeded, whatever happens here."""
     try:
         with progress_bar("Indexing by meaning (Ctrl-C is safe)") as progress:
             memory.reindex(user, progress=progress)
+        return True
     except KeyboardInterrupt:
         tell(_LATER)
     except BackstoryError as error:
         tell(f"{error} Run `backstory reindex` later.")
+    return False
+
+
+def _show_profile(memory: "Memory", user: str) -> None:
+    if facts := memory.user(user).profile():
+        say("\nBackstory now knows, in your own words:")
+        for fact in facts[:_FIRST_FACTS]:
+            say(f"  {local(fact.at)[:10]}  {one_line(fact.text, 200)}")
+        say(f"`backstory profile` has {counted(len(facts), 'fact')}, and `backstory chat` uses them.")
 
 
 def _amount(counts: "Imported | Exported") -> str:

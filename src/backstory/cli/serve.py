@@ -72,7 +72,11 @@ def serve(
 
     main, second, third = (
         None if url is None else Upstream(url, os.environ.get(f"BACKSTORY_{name}_KEY"))
-        for url, name in [(upstream, "UPSTREAM"), (anthropic_upstream, "ANTHROPIC_UPSTREAM"), (gemini_upstream, "GEMINI_UPSTREAM")]
+        for url, name in [
+            (upstream, "UPSTREAM"),
+            (anthropic_upstream, "ANTHROPIC_UPSTREAM"),
+            (gemini_upstream, "GEMINI_UPSTREAM"),
+        ]
     )
     metrics = Metrics()
     with open_memory(
@@ -90,7 +94,14 @@ def serve(
         on_event=metrics.count,
     ) as memory:
         server = Server(
-            memory, main, anthropic_upstream=second, gemini_upstream=third, user=user, namespace=namespace, keyless=keyless, metrics=metrics
+            memory,
+            main,
+            anthropic_upstream=second,
+            gemini_upstream=third,
+            user=user,
+            namespace=namespace,
+            keyless=keyless,
+            metrics=metrics,
         )
         locked = server.doorkeeper.is_locked()
         with listen(server, host, port) as listener:

@@ -1,4 +1,4 @@
-"""Attaches a scope to a client of the OpenAI, Anthropic or Google SDK. None of them is imported unless the caller has."""
+"""Attaches a scope to a client of the OpenAI, Anthropic or Google SDK. None is imported unless the caller has."""
 
 from typing import Any, TypeVar
 

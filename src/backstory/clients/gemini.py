@@ -121,7 +121,9 @@ class _Remembering:
 
         if (binding := for_call(self._binding, ours_in(headers))).scope.passes_through:
             return _raising(await send(context.as_text_throughout(_WIRE, request)))
-        trip = await begin(binding, _WIRE, request, headers, self._endpoint, (api.api_key, api.project), post_summary, io)
+        trip = await begin(
+            binding, _WIRE, request, headers, self._endpoint, (api.api_key, api.project), post_summary, io
+        )
         return _raising(await drive(binding.engine, trip, send, io))
 
 

@@ -111,7 +111,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     aside: bool = False
     side: bool = False  # on a side branch: in the transcript and in recall, but not in the live branch's prompts
     erased: bool = False
-    muted: bool = False  # it answers an erased message, so only its own conversation shows it
+    muted: bool = False  # only its own conversation shows it: it answers an erased message, or was imported so
     resent: Resent | None = None
     quotes: tuple[Quote, ...] = ()
     stamp: Stamp | None = None

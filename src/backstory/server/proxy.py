@@ -1,4 +1,4 @@
-"""Everything under /v1, and Gemini's other versions. A call to a model is a turn, driven by the same code as `wrap`; the rest passes through."""
+"""The providers' paths. A call to a model is a turn, driven by the same code as `wrap`; the rest passes through."""
 
 import asyncio
 from collections.abc import Coroutine, Mapping

@@ -60,7 +60,9 @@ class Gemini(Wire):
         if reply.thinking is not None and not reply.calls:
             parts.append({"text": "", "thoughtSignature": _signature("")})
         finish = {None: "STOP", "length": "MAX_TOKENS"}.get(reply.finish, reply.finish)
-        answer: Json = {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish, **reply.extra}]}
+        answer: Json = {
+            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish, **reply.extra}]
+        }
         if usage:
             answer["usageMetadata"] = {"promptTokenCount": usage.input, "candidatesTokenCount": usage.output}
         return answer
@@ -77,7 +79,9 @@ class Gemini(Wire):
 
 
 def _parts(content: Json) -> list[Json]:
-    return [{re.sub("_(.)", lambda found: found[1].upper(), key): part[key] for key in part} for part in content["parts"]]
+    return [
+        {re.sub("_(.)", lambda found: found[1].upper(), key): part[key] for key in part} for part in content["parts"]
+    ]
 
 
 def _is_question(content: Json) -> bool:

@@ -112,7 +112,8 @@ class FakeProvider:
         """Its `aio` is the async client. Pass `vertexai=True` for Vertex's paths."""
         from google import genai
 
-        return genai.Client(**{"api_key": "fake-key", "http_options": {"base_url": self._served}} | options)
+        usual: Json = {"api_key": "fake-key", "http_options": {"base_url": self._served}}
+        return genai.Client(**usual | options)
 
     def _client_options(self, sdks_http: type, http_client: type, path: str = "") -> Json:
         options: Json = {"api_key": "fake-key", "max_retries": 0}

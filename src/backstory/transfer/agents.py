@@ -5,14 +5,13 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
-from backstory.transfer.items import Broken, Located, Transcript, add_line, seconds, shaped
+from backstory.transfer.items import Broken, Located, Transcript, add_line, seconds
 
 # The SDK lets an application name its tables, so they are found by their columns.
 _TABLES_WITH = """SELECT tables.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
@@ -63,7 +62,7 @@ def _transcript(session: Any, items: Iterable[tuple[Any, ...]]) -> Transcript:
             item = json.loads(data)
             if isinstance(item, dict) and "__enc__" in item:
                 raise InvalidInput("It is encrypted, and only its EncryptedSession can read it.")
-            at = seconds(shaped(created, datetime), at) if created else at
+            at = seconds(created, at) if created else at
             # Another file may have a session of the same name, whose rows have the same numbers.
             add_line(branch, f"{row} {created} {data}", item, at, "responses")
         except (ValueError, TypeError, RecursionError) as error:

@@ -1,7 +1,6 @@
 """Reads a conversation of Claude's data export: the text and attachments on its current branch."""
 
 import time
-from datetime import datetime
 
 from msgspec import Struct
 
@@ -9,9 +8,10 @@ from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
 from backstory.records import Json
 from backstory.surrogates import whole
-from backstory.transfer.items import Transcript, add_line, path_to, seconds, shaped, title_of
+from backstory.transfer.items import Transcript, When, add_line, path_to, seconds, shaped, title_of
 
 _ROLES = {"human": "user", "user": "user", "assistant": "assistant", "system": None}
+_LEFT_OUT = ("thinking", "tool_use", "tool_result")
 
 
 class _Block(Struct):
@@ -28,7 +28,7 @@ class _Message(Struct):
     sender: str
     uuid: str | None = None
     parent_message_uuid: str | None = None
-    created_at: datetime | None = None
+    created_at: When = None
     text: str | None = None
     content: list[_Block] | None = None
     attachments: list[_File] | None = None
@@ -39,8 +39,8 @@ class _Conversation(Struct):
     uuid: str
     chat_messages: list[_Message] | None
     name: str | None = None
-    created_at: datetime | None = None
-    updated_at: datetime | None = None
+    created_at: When = None
+    updated_at: When = None
     current_leaf_message_uuid: str | None = None
 
 
@@ -49,8 +49,10 @@ def read(record: Json) -> Transcript:
     messages = {message.uuid or str(i): message for i, message in enumerate(conversation.chat_messages or ())}
     at = seconds(conversation.created_at, time.time())
     branch: list[Line] = []
+    skipped = 0
     for name in _current_branch(messages, conversation.current_leaf_message_uuid):
         message = messages[name]
+        skipped += sum(block.type in _LEFT_OUT for block in message.content or ())
         if message.sender not in _ROLES:
             raise InvalidInput(f"A message's sender must be human or assistant, not {message.sender[:40]!r}.")
         at = seconds(message.created_at, at)
@@ -62,6 +64,7 @@ def read(record: Json) -> Transcript:
         updated=max(seconds(conversation.updated_at, at), at),
         title=title_of(conversation.name),
         metadata={"source": "claude"},
+        skipped=skipped,
     )
 
 

@@ -141,6 +141,7 @@ class _Lines:
             interrupted=record.interrupted,
             aside=record.aside,
             side=record.side,
+            unrecalled=record.muted,
             resent=lines.Resent(format=resent.format, messages=list(resent.messages), omits=resent.omits)
             if resent
             else None,

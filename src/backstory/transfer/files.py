@@ -8,9 +8,9 @@ import zipfile
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from backstory import limits
@@ -19,7 +19,9 @@ from backstory.errors import InvalidInput
 # What reading a damaged, encrypted or oddly compressed zip can raise.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError, ValueError)
 
-_CONVERSATIONS = re.compile(r"conversations([-_]\d+)?\.json", re.I)
+_WANTED = re.compile(r"(?:.*/)?(?:(?:conversations|memories)(?:[-_]\d+)?|memories/[^/]+)\.json", re.I)
+_OF_AN_EXPORT = re.compile(r"(?:conversations|memories)(?:[-_]\d+)?(?:\.zip)?", re.I)  # a folder or a zip in a folder
+_WRAPPER = re.compile(r'\s*\{\s*"conversations"\s*:\s*(?=\[)')
 _SPACE = re.compile(r"[ \t\r\n]*")
 _CHUNK = 2**20
 _TOO_LARGE = f"It is over the limit of {limits.RECORD_BYTES // 2**20} MiB for one record."
@@ -43,19 +45,32 @@ def is_sqlite(path: Path) -> bool:
 
 @contextmanager
 def parts_of(path: Path) -> Iterator[list[Part]]:
-    if path.is_dir():
-        files = [each for each in path.iterdir() if each.is_file()]
-        yield _conversations(path, [Part(each.name, each.stat().st_size, partial(_opened, each)) for each in files])
-    elif _starts_with(path, b"PK"):
-        try:
-            archive = zipfile.ZipFile(path)
-        except _ZIP_ERRORS as error:
-            raise InvalidInput(f"{path} is a damaged zip; maybe its download was cut short ({error}).") from None
-        with archive:
-            members = [info for info in archive.infolist() if not info.filename.startswith("__MACOSX/")]
-            yield _conversations(path, [Part(m.filename, m.file_size, partial(archive.open, m)) for m in members])
-    else:
-        yield [Part(path.name, path.stat().st_size, partial(_opened, path))]
+    with ExitStack() as archives:
+        if path.is_dir():
+            yield _conversations(path, list(_in_folder(path, "", archives)))
+        elif _starts_with(path, b"PK"):
+            yield _conversations(path, _in_zip(path, "", archives))
+        else:
+            yield [Part(path.name, path.stat().st_size, partial(_opened, path))]
+
+
+def _in_folder(folder: Path, prefix: str, archives: ExitStack) -> Iterator[Part]:
+    for each in folder.iterdir():
+        if not _OF_AN_EXPORT.fullmatch(each.name):
+            yield from [Part(prefix + each.name, each.stat().st_size, partial(_opened, each))] if each.is_file() else []
+        elif each.is_dir() and not each.is_symlink():
+            yield from _in_folder(each, f"{prefix}{each.name}/", archives)
+        elif each.suffix:
+            yield from _in_zip(each, f"{prefix}{each.name}/", archives)
+
+
+def _in_zip(path: Path, prefix: str, archives: ExitStack) -> list[Part]:
+    try:
+        archive = archives.enter_context(zipfile.ZipFile(path))
+    except _ZIP_ERRORS as error:
+        raise InvalidInput(f"{path} is a damaged zip; maybe its download was cut short ({error}).") from None
+    members = [info for info in archive.infolist() if not info.filename.startswith("__MACOSX/")]
+    return [Part(prefix + member.filename, member.file_size, partial(archive.open, member)) for member in members]
 
 
 def records(part: Part) -> Iterator[tuple[str, Any, int]]:
@@ -75,20 +90,21 @@ def _records(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
     file.seek(0)
     if start[:1] not in (b"[", b"{") or b"\0" in start[:2]:
         yield "at its start", Unreadable("It is not JSON in UTF-8." if start else "It is empty.")
-    elif re.match(rb"\{[^\r\n]|\[.*\]\s*\n\s*\[", start):
+    elif re.match(rb"\{[^\r\n]|\[.*\]\s*[\r\n]\s*\[", start) and not _WRAPPER.match(start.decode("latin-1")):
         yield from _lines(file)
     else:
         yield from _Values(file).read()
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(iter(partial(file.readline, limits.RECORD_BYTES + 1), b""), 1):
+    lines = io.TextIOWrapper(file, "latin-1")  # a character for each byte, and any of the three line endings
+    for number, line in enumerate(iter(partial(lines.readline, limits.RECORD_BYTES + 1), ""), 1):
         if len(line) > limits.RECORD_BYTES:
             yield f"line {number}", Unreadable(f"{_TOO_LARGE} Nothing after it was read.")
             return
         if line.strip():
             try:
-                value = json.loads(line.decode("utf-8-sig"))
+                value = json.loads(line.encode("latin-1").decode("utf-8-sig"))
             except (ValueError, RecursionError) as error:
                 value = Unreadable(_not_json(error))
             yield f"line {number}", value
@@ -107,12 +123,18 @@ class _Values:
     def read(self) -> Iterator[tuple[str, Any]]:
         number = 1
         try:
+            self._next()
+            wrapper = _WRAPPER.match(self._text)
+            self._at = wrapper.end() if wrapper else self._at
             array = self._skip("[")
             while not (array and self._skip("]")) and (array or self._next()):
                 if array and number > 1 and not self._skip(","):
                     raise ValueError("a comma or a closing bracket is missing" if self._next() else "the file ends")
                 yield f"record {number}", self._value()
                 number += 1
+            if wrapper:  # what follows the conversations is a record of its own
+                self._text, self._at = '{"conversations": []' + self._text[self._at :], 0
+                yield f"record {number}", self._value()
             if self._next():
                 raise ValueError("there is more after the array's end")
         except (ValueError, RecursionError) as error:
@@ -167,7 +189,7 @@ def _not_json(error: Exception) -> str:
 
 
 def _conversations(path: Path, parts: list[Part]) -> list[Part]:
-    named = [part for part in parts if _CONVERSATIONS.fullmatch(PurePosixPath(part.name).name)]
+    named = [part for part in parts if _WANTED.fullmatch(part.name)]
     others = [part for part in parts if part.name.lower().endswith((".json", ".jsonl"))]
     if named or len(others) == 1:
         return sorted(named or others, key=lambda part: part.name)

@@ -111,7 +111,8 @@ class Importer:
             self._partly_erased.add(wanted)
         self._has_old_traces |= bool(changes) and any(traces.shortened(each) != each for each in transcript.erased)
         renamed = changes and log.id != wanted and not view.head.id
-        return Imported(changes, merge.added, erased=merge.withheld, renamed=renamed)
+        skipped, unrecalled = transcript.skipped * changes, transcript.unrecalled * changes
+        return Imported(changes, merge.added, 0, merge.withheld, renamed, skipped, unrecalled)
 
     def _own_log(self, conversation: str) -> tuple[Log, View]:
         """Find the user's log for this id. Claims are for good, so every import finds the same one."""

@@ -19,10 +19,12 @@ from backstory.surrogates import whole
 from backstory.transfer.lines import Bookmark, Dismissed, Learned, Pinned, Replay, Source, Thread
 
 T = TypeVar("T")
+When = float | str | None  # a date, or seconds or milliseconds since 1970
 
 # Starts the batch of each entry from another product. The batches of appends are shorter.
 _FOREIGN = "0" * 4
 _BATCH_LENGTH = 16
+_LATEST_SECOND = 10**11  # the year 5138, or in milliseconds 1973
 
 
 @dataclass(kw_only=True, slots=True)
@@ -34,6 +36,8 @@ class Transcript:
     updated: float
     title: str | None = None
     metadata: Json = field(default_factory=dict)
+    skipped: int = 0  # parts of it that are not kept
+    unrecalled: bool = False
     native: bool = False  # only Backstory's own export has the rest
     last: int = 0
     trim: int = 0
@@ -96,8 +100,17 @@ def shaped(record: Any, kind: type[T]) -> T:
         raise InvalidInput(f"{error}.") from None
 
 
-def seconds(time: datetime | None, otherwise: float) -> float:
+def seconds(given: When | datetime, otherwise: float) -> float:
     """Return seconds since 1970. Exports give times in UTC, whether or not they say so."""
+    if isinstance(given, str) and given.replace(".", "", 1).isdecimal():
+        given = float(given)
+    try:
+        scaled = given / 1000 if isinstance(given, int | float) and given > _LATEST_SECOND else given
+        time = None if given is None else shaped(scaled, datetime)
+    except (InvalidInput, OverflowError):
+        raise InvalidInput(
+            f"The time {str(given)[:40]!r} is neither an RFC 3339 date nor a count since 1970."
+        ) from None
     found = limits.optional_time(time and time.replace(tzinfo=time.tzinfo or UTC), "time")
     return otherwise if found is None else found
 

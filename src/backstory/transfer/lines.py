@@ -75,6 +75,7 @@ class Entry(Tagged, kw_only=True, tag="entry"):
     interrupted: bool = False
     aside: bool = False
     side: bool = False
+    unrecalled: bool = False
     resent: Resent | None = None
     recalled: list[Source] = []
     stamp: Stamp | None = None

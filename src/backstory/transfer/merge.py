@@ -46,6 +46,8 @@ class Merge:
         follows, at_end = self._choose_branch()
         if follows:
             self._follow()
+        if self._file.unrecalled:
+            self._mute()
         self._write(at_end, follows, quotes)
         self._adopt_digests()
         self._adopt_traces()
@@ -154,7 +156,7 @@ class Merge:
                 ends[record.seq] = _after(ends.get(record.parent, ends[0]), record)
         self.added = sum(not line.record.erased for line in numbered)
         if self._refilled:
-            self._unmute({self.seqs[line.record.seq] for line in self._refilled})
+            self._unmute({self.seqs[line.record.seq] for line in self._refilled if not line.record.muted})
             self.writes.unread(from_start=True)
             self._rewrite_from(min(self.seqs[line.record.seq] for line in self._refilled))
         if self.writes.puts:
@@ -163,6 +165,15 @@ class Merge:
             is_unasked = end.user_seq in self._stored and self._stored[end.user_seq].erased
             self.head = replace(self.head, erased_user_seq=end.user_seq if is_unasked else 0)
             self.head = with_left_out(self.head, (line.record for line in numbered))
+
+    def _mute(self) -> None:
+        """Take out of recall what an earlier import put there."""
+        for record in list(self._stored.values()):
+            if is_foreign(record.batch) and not (record.muted or record.erased):
+                self._stored[record.seq] = muted = replace(record, muted=True)
+                self.writes.muted(muted)
+        if self.writes.withdraws:
+            self._rewrite_from(1)
 
     def _unmute(self, asked: set[int]) -> None:
         for record in self._stored.values():

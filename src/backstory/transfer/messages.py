@@ -1,7 +1,6 @@
 """Reads a conversation given as OpenAI-style messages, as in fine-tuning files and request logs."""
 
 import time
-from datetime import datetime
 from itertools import dropwhile
 
 from msgspec import Struct
@@ -10,7 +9,7 @@ from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.ledger.rows import Line
 from backstory.records import Json
-from backstory.transfer.items import Transcript, add_line, seconds, shaped, title_of
+from backstory.transfer.items import Transcript, When, add_line, seconds, shaped, title_of
 
 
 class _Conversation(Struct):
@@ -19,7 +18,7 @@ class _Conversation(Struct):
     conversation_id: str | int | None = None
     title: str | None = None
     metadata: Json | None = None
-    created_at: datetime | None = None
+    created_at: When = None
 
 
 def read(record: Json) -> Transcript:

@@ -128,6 +128,7 @@ def _add(transcript: Transcript, line: lines.Entry | lines.Erased) -> None:
             record,
             mark=replace(reading, calls=()).mark() if line.interrupted else record.mark,
             reply=line.reply,
+            muted=line.unrecalled,
             speaker=limits.checked_json(line.speaker, "speaker"),
             interrupted=line.interrupted,
             prefix=limits.checked_json(line.thinking_prefix, "thinking_prefix"),

@@ -1,5 +1,6 @@
 """Tells the formats apart by their content, and yields what a file holds."""
 
+import re
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 from backstory import limits
 from backstory.errors import InvalidInput
 from backstory.records import Json
-from backstory.transfer import agents, chatgpt, claude, files, messages, native
+from backstory.transfer import agents, chatgpt, claude, claude_memories, files, messages, native
 from backstory.transfer.items import Broken, Item, Located, Transcript
 
 _UNKNOWN = "It is no conversation of ChatGPT, Claude or Backstory, and has no OpenAI-style `messages`."
+_ZIP_NAME = re.compile(r"\b(?:conversations|memories)-\d{1,6}\.zip")
 
 
 def read(path: Path, progress: Callable[[float], object]) -> Iterator[Located]:
@@ -43,7 +45,28 @@ def _items(records: Iterator[tuple[str, Any]], size: int) -> Iterator[Located]:
     elif isinstance(record, dict) and "role" in record:
         yield _one_conversation(chain([first], records), size)
     else:
-        yield from (Located(location, _conversation(record)) for location, record in chain([first], records))
+        yield from (Located(place, item) for place, record in chain([first], records) for item in _held_by(record))
+
+
+def _held_by(record: Any) -> list[Item]:
+    if not isinstance(record, dict) or _reader_of(record):
+        return [_conversation(record)]
+    listed = record.get("conversations")
+    items = list(map(_conversation, listed)) if isinstance(listed, list) else []
+    try:
+        items += claude_memories.read(record)
+    except InvalidInput as error:
+        items.append(Broken(str(error)))
+    is_known = isinstance(listed, list) or claude_memories.holds(record)
+    return items if is_known else [Broken(_what_to_download(record) or _UNKNOWN)]
+
+
+def _what_to_download(record: Json) -> str | None:
+    """Claude's export can be a manifest, with a link to each of several zips."""
+    if "export_url" not in (text := str(record)) and not _ZIP_NAME.search(text):
+        return None
+    names = ", ".join(sorted(set(_ZIP_NAME.findall(text)))) or "the zips of conversations and of memories"
+    return f"It is a manifest, with no chats. From its links, download {names} into one folder, and import the folder."
 
 
 def _one_conversation(records: Iterator[tuple[str, Any]], size: int) -> Located:

@@ -1,6 +1,5 @@
 """Reads and writes its messages, requests and answers."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any

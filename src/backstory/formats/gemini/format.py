@@ -124,8 +124,12 @@ class Gemini(Format):
     def addressed(self, url: str, request: Json) -> tuple[str, Json]:
         route, model = _route(url), quote(request["model"].rpartition("/")[2], safe="@")
         query = [pair for pair in (route["query"] or "").split("&") if pair not in ("", "alt=sse")]
-        method, query = ("streamGenerateContent", ["alt=sse", *query]) if request.get("stream") else ("generateContent", query)
-        return f"{route['parent']}{model}:{method}{'?' * bool(query)}{'&'.join(query)}", without(request, "model", "stream")
+        method, query = (
+            ("streamGenerateContent", ["alt=sse", *query]) if request.get("stream") else ("generateContent", query)
+        )
+        return f"{route['parent']}{model}:{method}{'?' * bool(query)}{'&'.join(query)}", without(
+            request, "model", "stream"
+        )
 
     def reply_cap(self, body: Json) -> int | None:
         given = body.get("generationConfig")
@@ -145,13 +149,17 @@ class Gemini(Format):
         return {"model": model, **system, "contents": [self.text_message("user", text)]}
 
     def tool(self, name: str, description: str, parameters: Json) -> Json:
-        return {"functionDeclarations": [{"name": name, "description": description, "parametersJsonSchema": parameters}]}
+        return {
+            "functionDeclarations": [{"name": name, "description": description, "parametersJsonSchema": parameters}]
+        }
 
     def reply(self, body: Json) -> Reply | None:
         if not (candidate := first_candidate(body)):
             return None
         parts, usage = joined(parts_of(_content_of(body))), body.get("usageMetadata") or {}
-        ran_tools = "groundingMetadata" in candidate or any(name in part for part in parts for name in _OF_ITS_OWN_TOOLS)
+        ran_tools = "groundingMetadata" in candidate or any(
+            name in part for part in parts for name in _OF_ITS_OWN_TOOLS
+        )
         finish = candidate.get("finishReason")
         token = _token(candidate) if finish in (None, "CONTINUATION") else None
         return Reply(

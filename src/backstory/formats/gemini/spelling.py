@@ -25,7 +25,9 @@ def camel_case(name: str) -> str:
 def parts_of(content: Json) -> list[Json]:
     """Return them with names in camel case, bytes in standard base64, and no nulls."""
     parts = content.get("parts") or ()
-    return [part if part.keys() == {"text"} else _part(part) for part in ([parts] if isinstance(parts, dict) else parts)]
+    return [
+        part if part.keys() == {"text"} else _part(part) for part in ([parts] if isinstance(parts, dict) else parts)
+    ]
 
 
 def tidied(contents: Iterable[Json]) -> list[Json]:
@@ -70,7 +72,7 @@ def _standard(value: Any, name: str = "") -> Any:
         return {camel_case(key): _standard(item, camel_case(key)) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return list(map(_standard, value))
-    return value.replace("-", "+").replace("_", "/") if name in _BYTES else value
+    return value.replace("-", "+").replace("_", "/") if name in _BYTES and isinstance(value, str) else value
 
 
 def _is_plain_text(part: Json) -> bool:
@@ -81,7 +83,9 @@ def _continued(call: Json, piece: Json) -> Json:
     """Vertex can stream a call's arguments, each with its JSON path. A string may come in several pieces."""
     arguments = call.get("args")
     for partial in piece.get("partialArgs", ()):
-        path = [int(index) if index else key or quoted for key, quoted, index in _PATH_STEP.findall(partial["jsonPath"])]
+        path = [
+            int(index) if index else key or quoted for key, quoted, index in _PATH_STEP.findall(partial["jsonPath"])
+        ]
         arguments = _with(arguments, path, next((partial[key] for key in _PARTIAL_VALUES if key in partial), None))
     whole = call | {"willContinue": False} | piece | {"args": arguments or piece.get("args") or {}}
     return {key: value for key, value in whole.items() if key != "partialArgs" and value is not False}

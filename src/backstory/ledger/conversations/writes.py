@@ -48,6 +48,12 @@ class Writes:
         if not all(record.aside for record in records):
             self.unread(from_start=True)
 
+    def muted(self, record: Record) -> None:
+        """Write a record that has left recall, which takes its analyses and its facts."""
+        self.record(record)
+        entry_id, self.withdraws = ids.entry_id(self.log_key, record.seq), True
+        self.deletes += [keys.under("derived", entry_id), *derivations.facts_of(entry_id)]
+
     def unread(self, *, from_start: bool = False) -> None:
         """Have the log read for facts."""
         self.puts[keys.of("unread", self.log_key)] = b""

@@ -46,7 +46,7 @@ class EntryView(Struct):
     aside: bool
     side: bool
     left_out: bool  # the application resends it with omissions, or not at all
-    muted: bool  # it answers a forgotten message
+    muted: bool  # it answers a forgotten message, or its chat was not to be remembered
     pinned: bool
     recalled: int
 

@@ -120,7 +120,7 @@ function entry(line, chat) {
       line.aside && tag("set aside by an edit"),
       line.side && tag("on a side branch"),
       line.left_out && tag("changed or deleted by the application"),
-      line.muted && tag("answers a forgotten message"),
+      line.muted && tag("not recalled elsewhere"),
       line.interrupted && tag("interrupted", "warning"),
       line.pinned && tag("pinned", "recall"),
       el(".item-buttons", json, canPin && pinButton(line.id, line.pinned), forgetButton(line.id)),

@@ -57,7 +57,7 @@ def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], 
         damage.check_before_name(db, "shelves_2", name)
     else:
         damage.check_rows([*rows.values(), *changes], spans, spanned, (shelf, version, epoch))
-        ends = [end for span in spans for end in span[: 1 + span.reverse]]  # a reverse one is sought by its stop
+        ends = [end for span in spans for end in (span.start, span.stop)[: 1 + span.reverse]]
         damage.check_before(db, found[0], [*(key for key in keys if key not in rows), *ends])
     db.execute("COMMIT")
     return Snapshot(version, epoch, rows, spanned, changes)

@@ -72,7 +72,7 @@ class Prompt:
             plain = sum(len(step.render(style).messages) for step in steps if step.last_seq <= unsigned_through)
             messages = wire.unsigned(messages[:plain]) + messages[plain:]
         if not self.summary or self.provider_summarised:
-            if steps and steps[0].lines[0].record.muted and not self.provider_summarised:
+            if steps and steps[0].lines[0].record.muted and not (steps[0].is_user or self.provider_summarised):
                 return wire.write(FILLERS["user"]) + messages  # or it would open with a reply or a call
             return messages
         # Inside the first message where possible, since some chat templates refuse two user messages in a row.
