@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,13 +15,16 @@ from pathlib import Path
 
 import anthropic
 import openai
+from google import genai
 
 from backstory import AsyncMemory, Memory
+from backstory.formats import FORMATS as WIRES
 from benchmarks.instant_model import STREAM_CHUNKS, instant_model
 from benchmarks.timing import header, history, median_ms, milliseconds, row, sentences
 
-FORMATS = ("chat", "responses", "anthropic")
+FORMATS = ("chat", "responses", "anthropic", "gemini")
 SIZES = (200, 2000)
+KEY = "a key for the benchmark alone"
 TEXTS = sentences("questions")
 
 
@@ -32,12 +36,18 @@ def fresh(**settings):
 
 
 def sdk_client(format, url, kind=""):
+    if format == "gemini":
+        client = genai.Client(api_key="unused", http_options={"base_url": url})
+        return client.aio if kind else client
     if format == "anthropic":
         return getattr(anthropic, kind + "Anthropic")(base_url=url, api_key="unused")
     return getattr(openai, kind + "OpenAI")(base_url=url, api_key="unused")
 
 
 def ask(client, format, earlier=(), **options):
+    if format == "gemini":
+        call = client.models.generate_content_stream if options else client.models.generate_content
+        return call(model="m", contents=next(TEXTS))
     messages = [*earlier, {"role": "user", "content": next(TEXTS)}]
     if format == "chat":
         return client.chat.completions.create(model="m", messages=messages, **options)
@@ -62,11 +72,13 @@ def with_images(size):
     return [m | {"content": [image]} if n % 40 == 0 else m for n, m in enumerate(history(size))]
 
 
-def turn_overhead(url, size, format="chat", kind="", stored_as=None, make=history):
+def turn_overhead(url, size, format="chat", kind="", stored_as=None, make=history, **settings):
     plain = sdk_client(format, url, kind)
-    with fresh() as memory, asyncio.Runner() as runner:
+    with fresh(**settings) as memory, asyncio.Runner() as runner:
         run = runner.get_loop().run_until_complete if kind else lambda answer: answer
-        memory.user("u").conversation("c").append(make(size), format=stored_as or format)
+        wire = WIRES[stored_as or format]
+        said = make(size) if make is not history else [wire.text_message(m["role"], m["content"]) for m in make(size)]
+        memory.user("u").conversation("c").append(said, format=wire.name)
         client = memory.wrap(plain, user="u", conversation="c")
         return median_ms(lambda: run(ask(client, format))) - median_ms(lambda: run(ask(plain, format)))
 
@@ -105,6 +117,7 @@ def turns(url):
         for format in FORMATS
         for kind in ("", "Async")
     } | {
+        "chat, encrypted": partial(turn_overhead, encryption_key=KEY),
         "anthropic, stored as chat": partial(turn_overhead, format="anthropic", stored_as="chat"),
         "tool steps with 2 kB results": partial(turn_overhead, make=with_tools),
         "a 200 kB image in every 40 messages": partial(turn_overhead, make=with_images),
@@ -124,7 +137,7 @@ def handle_times(size):
         times = {"append them all at once": milliseconds(lambda: chat.append(messages))}
         for n in range(size // 10):
             user.conversation(f"c{n}").append(messages[:2])
-            user.remember(next(TEXTS))
+            note = user.remember(next(TEXTS))
         memory.flush()
 
         def by_hand():
@@ -138,6 +151,12 @@ def handle_times(size):
             "notes (a tenth as many)": median_ms(user.notes),
             "search": median_ms(lambda: user.search(next(TEXTS)[:60])),
             "recall": median_ms(lambda: user.recall(next(TEXTS)[:60])),
+            "profile": median_ms(user.profile),
+            "briefing": median_ms(user.briefing),
+            "mentions": median_ms(lambda: user.mentions("passport marathon")),
+            "versions": median_ms(lambda: chat.versions(size // 2)),
+            "pin and unpin": median_ms(lambda: (user.pin(note.id), user.unpin(note.id))),
+            "check": median_ms(memory.check, 5),
             "append one": median_ms(lambda: chat.append(next(TEXTS))),
             "remember": median_ms(lambda: user.remember(next(TEXTS))),
             "chat.turn": median_ms(by_hand),
@@ -158,6 +177,21 @@ def handles():
     measured = [handle_times(size) for size in SIZES]
     for name in measured[0]:
         row(name, *(times[name] for times in measured))
+
+
+def encryption(url):
+    """Whole turns with recall, alternating between two stores, so that both meet the same machine."""
+    header("Messages", "A whole turn (ms)", "Encrypted")
+    for size in SIZES:
+        with fresh(recall=True) as plain, fresh(recall=True, encryption_key=KEY) as encrypted:
+            clients = []
+            for memory in (plain, encrypted):
+                memory.user("u").conversation("old").append(history(size, "old"))
+                memory.user("u").conversation("c").append(history(size))
+                memory.flush()
+                clients.append(memory.wrap(sdk_client("chat", url), user="u", conversation="c"))
+            rounds = [[median_ms(partial(ask, client, "chat"), 5) for client in clients] for _ in range(20)]
+            row(f"{size:,}", *map(statistics.median, zip(*rounds, strict=True)))
 
 
 def chunk_delay_us(url, format):
@@ -196,7 +230,7 @@ def fixed_costs(url):
     for statement in ("import backstory", "from backstory import Memory"):
         row(f"`{statement}`", f"{import_ms(statement):.1f} ms")
     with fresh() as memory:
-        for format in ("chat", "anthropic"):
+        for format in ("chat", "anthropic", "gemini"):
             wrap = partial(memory.wrap, sdk_client(format, url), user="u", conversation="c")
             row(f"`wrap`, {format}", f"{median_ms(wrap, 500):.2f} ms")
     for format in FORMATS:
@@ -208,6 +242,7 @@ def main():
     with instant_model() as url:
         turns(url)
         handles()
+        encryption(url)
         fixed_costs(url)
 
 

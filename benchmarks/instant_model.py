@@ -10,7 +10,13 @@ from benchmarks.timing import sentences
 STREAM_CHUNKS = 2000
 
 
+def _candidate(text, **more):
+    return {"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}, **more}]}
+
+
 def _answer(path, text):
+    if "/models/" in path:
+        return _candidate(text, finishReason="STOP")
     if "completions" in path:
         message = {"role": "assistant", "content": text}
         choices = [{"index": 0, "finish_reason": "stop", "message": message}]
@@ -25,6 +31,9 @@ def _events(path):
     if "completions" in path:
         yield from [{"choices": [{"index": 0, "delta": {"content": "word "}}]}] * STREAM_CHUNKS
         yield {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+    elif "/models/" in path:
+        yield from [_candidate("word ")] * STREAM_CHUNKS
+        yield _answer(path, "")
     elif "responses" in path:
         yield from [{"type": "response.output_text.delta", "item_id": "m", "delta": "word "}] * STREAM_CHUNKS
         yield {"type": "response.completed", "response": _answer(path, "word " * STREAM_CHUNKS)}
@@ -36,7 +45,7 @@ def _events(path):
 
 
 def _stream(path):
-    named = "event: {}\n".format if "completions" not in path else lambda _: ""
+    named = "event: {}\n".format if "completions" not in path and "/models/" not in path else lambda _: ""
     frames = "".join(f"{named(event.get('type'))}data: {json.dumps(event)}\n\n" for event in _events(path))
     return frames + ("data: [DONE]\n\n" if "completions" in path else "")
 

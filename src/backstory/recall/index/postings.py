@@ -10,6 +10,7 @@ from backstory.recall.arrays import Array, Ints, ranges
 
 MOST_ROWS = 2**24
 _RATIO = 32
+_BULK = 10_000  # postings, as from a pack: keeping the usual ratio would copy them too often
 
 
 class Postings:
@@ -26,7 +27,8 @@ class Postings:
     def add(self, terms: Array, rows: Array, passages: Array) -> None:
         """Add one posting for each position of the three arrays."""
         run = np.sort(terms.astype(np.uint64) << 32 | rows.astype(np.uint64) << 8 | passages)
-        while self._runs and len(self._runs[-1]) < _RATIO * max(len(run), 256):
+        ratio = 2 if len(run) >= _BULK else _RATIO
+        while self._runs and len(self._runs[-1]) < ratio * max(len(run), 256):
             run = np.concatenate([self._runs.pop(), run])
             run.sort(kind="stable")  # merges two sorted halves in linear time
         self._runs.append(run)
