@@ -28,6 +28,8 @@ def run(page, folder):
             "OPENAI_API_KEY": "unused",
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": "unused",
+            "GOOGLE_GEMINI_BASE_URL": url,
+            "GEMINI_API_KEY": "unused",
             "BACKSTORY_STORE": str(folder / "default.db"),
         }
         done = subprocess.run(

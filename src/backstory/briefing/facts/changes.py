@@ -18,6 +18,7 @@ from backstory.recall.arrays import Array, Floats, Ints
 _PLAIN, _LIKELY, _POSSIBLE = 0.5, 0.3, 0.2  # chances
 _HEALTH_NEEDS_MORE = 0.3  # hiding an allergy by mistake costs more than showing a stale one
 _MOST_DOUBTS = 2
+_MOST_RIVALS = 32  # the closest earlier statements, which a later one is judged against
 _RELATED_TOPICS, _NEAR = 0.04, 0.4  # either makes a pair worth judging
 _LIKE_TOPICS, _ALIKE = 0.55, 0.3  # and either of these makes it worth a label
 _SAME_TOPIC, _ONE_TOPIC, _SAYS_CHANGED, _NEARLY_SURE = 0.6, 0.85, 0.6, 0.8
@@ -39,7 +40,11 @@ def links(table: Table, cosines: Floats, sureness: Array) -> Links:
     speakers = np.unique([each.speaker or "" for each in statements], return_inverse=True)[1]
     topics = table.topics @ table.topics.T
     related = ((topics >= _RELATED_TOPICS) | (cosines >= _NEAR)) & (speakers[:, None] == speakers)
-    earlier, later = np.nonzero(np.triu(related & (sources[:, None] != sources), 1))
+    pairs = np.triu(related & (sources[:, None] != sources), 1)
+    if len(statements) > _MOST_RIVALS:
+        closeness = np.where(pairs, topics + cosines, -np.inf)
+        pairs &= closeness >= np.partition(closeness, -_MOST_RIVALS, axis=0)[-_MOST_RIVALS]
+    earlier, later = np.nonzero(pairs)
     if not len(earlier):
         return linked
     chance = chances(table, earlier, later, cosines[earlier, later])
