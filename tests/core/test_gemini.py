@@ -32,7 +32,7 @@ class Caller:
     """Makes the same calls by any route, whole or streamed, and returns the answer's text."""
 
     def __init__(self, route, streams, fake, stack):
-        self.route, self.streams, self.fake, self.stack = route, streams, fake, stack
+        self.route, self.streams, self.fake, self.stack = route, bool(streams), fake, stack
         self.runner = stack.enter_context(asyncio.Runner())
 
     def on(self, memory, **scope):
@@ -65,7 +65,8 @@ class Caller:
 
 
 @pytest.fixture(
-    params=[(route, streams) for route in ("sync", "async", "vertex", "proxy") for streams in (0, 1)], ids=str
+    params=[(route, streams) for route in ("sync", "async", "vertex", "proxy") for streams in ("", "streamed")],
+    ids="-".join,
 )
 def caller(request, fake, memory):
     with ExitStack() as stack:
@@ -309,5 +310,5 @@ def test_ollamas_client_is_told_how_to_get_there(memory):
 
 def test_an_sdk_that_is_too_old_is_refused_by_name(memory, fake, monkeypatch):
     monkeypatch.setattr(sys.modules["google.genai"], "__version__", "1.20.0")
-    with pytest.raises(InvalidInput, match=r"google-genai 1\.50 or later"):
+    with pytest.raises(InvalidInput, match=r"google-genai 1\.75 or later"):
         memory.wrap(fake.gemini(), **SCOPE)

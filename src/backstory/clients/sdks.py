@@ -8,7 +8,7 @@ from typing import Any
 from backstory.errors import InvalidInput
 
 PLAIN = "_backstory_plain"
-OLDEST = {"openai": (1, 109), "anthropic": (0, 108), "google.genai": (1, 50)}  # Anthropic's first with middleware
+OLDEST = {"openai": (1, 109), "anthropic": (0, 108), "google.genai": (1, 75)}  # Anthropic's first with middleware
 
 _STAINLESS = ("_base_client", "SyncAPIClient", "AsyncAPIClient")
 _CLIENTS = {"openai": _STAINLESS, "anthropic": _STAINLESS, "google.genai": ("client", "Client", "AsyncClient")}
