@@ -14,6 +14,7 @@ from backstory.ledger.standing import Standing
 from backstory.runtime.forks import no_fork
 from backstory.runtime.lru import Lru
 
+_MANY_FACTS = 200
 _CACHE_BYTES, _FACT_BYTES = 128 * 2**20, 3000
 
 
@@ -27,6 +28,12 @@ class Profiles:
             return Profile(0, standing.epoch)
         profile = self._cache.get((shelf.name, shelf.era))
         return profile if profile and _holds(profile, standing) else None
+
+    def nearly_current(self, shelf: Shelf, standing: Standing) -> Profile | None:
+        """Return a profile that is slow to make anew, if it lacks only additions: nothing in it has been withdrawn."""
+        profile = self._cache.get((shelf.name, shelf.era))
+        is_sound = profile and profile.epoch == standing.epoch and time.time() < profile.expires
+        return profile if profile and is_sound and len(profile.known) >= _MANY_FACTS else None
 
     def drop(self, shelf: Shelf) -> bool:
         """Tell whether the profile was in memory."""

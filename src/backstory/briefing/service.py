@@ -39,6 +39,9 @@ class Earlier(NamedTuple):
     last_said: float = 0  # when the conversation's last message was said, if it has one
 
 
+_NO_EARLIER = Earlier()
+
+
 class Briefing(NamedTuple):
     matches: Sequence[Match]
     stamp: Stamp
@@ -75,7 +78,7 @@ class Briefer:
     ) -> Briefing:
         """Return a whole briefing if the prompt has none, and otherwise what is new since. `began` is monotonic."""
         today = zones.local(now, occasion.zone).date().isoformat()
-        if (profile := self.profile_in_time(shelf, standing, began, occasion.log_key, earlier.cut_at)) is None:
+        if (profile := self.profile_in_time(shelf, standing, began, occasion.log_key, earlier)) is None:
             return Briefing((), Stamp(occasion.zone), "failed")
         try:
             if earlier.opened:
@@ -93,17 +96,19 @@ class Briefer:
         return Briefing(matches, stamp, "found" if matches or stamp.today else "nothing", profile)
 
     def profile_in_time(
-        self, shelf: Shelf, standing: Standing, began: float, log_key: str = "", cut_at: int = 0
+        self, shelf: Shelf, standing: Standing, began: float, log_key: str = "", earlier: Earlier = _NO_EARLIER
     ) -> Profile | None:
         """Wait for unread text only where the prompt does not show it: in other conversations, or behind a cut."""
-        behind_cut = log_key in standing.unread and standing.read_through < cut_at
+        behind_cut = log_key in standing.unread and standing.read_through < earlier.cut_at
         try:
-            if behind_cut or any(name != log_key for name in standing.unread):
+            if is_behind := behind_cut or any(name != log_key for name in standing.unread):
                 self._readers.hurry(shelf, began + self._timeout * _READ_BY - time.monotonic())
                 standing = standings.read(shelf, standings.FOR_BRIEFING)
             if profile := self._profiles.cached(shelf, standing):
                 return profile
             self._readers.schedule(shelf, thorough=True)
+            if earlier.opened and not is_behind and (profile := self._profiles.nearly_current(shelf, standing)):
+                return profile  # what it lacks comes with a later turn
             loading = self._workers.submit(partial(self._profiles.load, shelf, standing))
             return loading.result(max(began + self._timeout * _LOADED_BY - time.monotonic(), 0))
         except Exception as error:
