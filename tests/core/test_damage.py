@@ -1,5 +1,6 @@
 """Damage is loud, stays one user's, and can be checked for, salvaged and erased. A restore is noticed."""
 
+import random
 import sqlite3
 from contextlib import closing, suppress
 
@@ -80,6 +81,7 @@ def test_with_the_end_of_any_page_zeroed_a_read_is_whole_or_an_error(tmp_path, k
         return [exported, alex.notes, alex.conversations, memory.users, *(chat.entries for chat in chats)]
 
     monkeypatch.setattr("hashlib.scrypt", lambda *_, **__: bytes(32))  # it would take most of the test's time
+    monkeypatch.setattr("os.urandom", random.Random(1).randbytes)  # the key decides which rows share a page
     with Memory(path := tmp_path / "memory.db", recall=False, encryption_key=key) as memory:
         fill(memory, 12, 10)
         whole = [read() for read in seen(memory)]

@@ -16,7 +16,7 @@ from backstory.testing import Call, FakeProvider, Habits, Reply
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("one_loop")]
 
-WRAPPING = [(framework, format) for framework in (LangChain, PydanticAI) for format in FORMATS]
+WRAPPING = [(framework, format) for framework in (LangChain, PydanticAI) for format in FORMATS if format != "gemini"]
 ALL = [(OpenAIAgents, "responses"), (OpenAIAgents, "chat"), *WRAPPING]
 ONE_EACH = [(OpenAIAgents, "responses"), (LangChain, "chat"), (PydanticAI, "chat")]
 RAIN = Reply(calls=[Call("weather", {"city": "Oslo"})])

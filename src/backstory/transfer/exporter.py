@@ -20,6 +20,7 @@ from backstory.ledger.shelf import Shelf, until_won
 from backstory.records import Exported
 from backstory.transfer import lines
 from backstory.transfer.files import is_sqlite
+from backstory.transfer.items import is_foreign
 
 
 def export(shelf: Shelf, path: Path, salvages: bool) -> Exported:
@@ -141,7 +142,7 @@ class _Lines:
             interrupted=record.interrupted,
             aside=record.aside,
             side=record.side,
-            unrecalled=record.muted,
+            unrecalled=record.muted and is_foreign(record.batch),  # any other is told by its erased question
             resent=lines.Resent(format=resent.format, messages=list(resent.messages), omits=resent.omits)
             if resent
             else None,

@@ -1,8 +1,8 @@
 """Notices a torn or zeroed page, of which SQLite reports only some kinds.
 
 A zeroed cell reads as NULLs and sorts before every key, so a search passes it and stops just after it, short of rows
-that are there. So a search that found nothing, or that begins a range, counts only if the entry before its place is
-sound.
+that are there. So a search that found nothing, or that begins a range or reads one backwards, counts only if the
+entry before its place is sound.
 """
 
 from collections.abc import Sequence
@@ -17,10 +17,14 @@ from backstory.stores.protocol import Row, Span
 
 T = TypeVar("T")
 
-# Without the plus sign, SQLite seeks by the shelf alone and then steps through its rows.
-_AFTER_DAMAGE = """SELECT 1 FROM json_each(?2) WHERE (
-    SELECT typeof(shelf) != 'integer' OR typeof(key) != 'text' OR instr(CAST(key AS BLOB), x'00') FROM items
-    WHERE (shelf, key) < (?1, +value) ORDER BY shelf DESC, key DESC LIMIT 1)"""
+_IS_ZEROED = "typeof(shelf) != 'integer' OR typeof(key) != 'text' OR instr(CAST(key AS BLOB), x'00')"
+_LAST = "ORDER BY shelf DESC, key DESC LIMIT 1"
+# The first search ends at a zeroed cell as at the shelf's start. The second steps over such cells, and the third looks
+# at what is before the shelf. Without the plus sign, SQLite seeks by the shelf alone and then steps through its rows.
+_AFTER_DAMAGE = f"""SELECT 1 FROM json_each(?2) AS sought WHERE coalesce(
+    (SELECT {_IS_ZEROED} FROM items WHERE shelf = ?1 AND key < sought.value {_LAST}),
+    (SELECT shelf = ?1 OR {_IS_ZEROED} FROM items WHERE (shelf, key) < (?1, +sought.value) {_LAST})
+    OR (SELECT {_IS_ZEROED} FROM items WHERE shelf < ?1 {_LAST}))"""
 
 
 def shaped(values: Any, kind: type[T]) -> T:

@@ -58,6 +58,7 @@ def read(db: Connection, name: str, keys: Sequence[str], spans: Sequence[Span], 
     else:
         damage.check_rows([*rows.values(), *changes], spans, spanned, (shelf, version, epoch))
         ends = [end for span in spans for end in (span.start, span.stop)[: 1 + span.reverse]]
+        ends += [read[-1][0] for span, read in zip(spans, spanned, strict=True) if span.reverse and read]
         damage.check_before(db, found[0], [*(key for key in keys if key not in rows), *ends])
     db.execute("COMMIT")
     return Snapshot(version, epoch, rows, spanned, changes)
