@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from backstory.formats.base import Format
-from backstory.formats.reading import Call, Content, Reading, Result, Role, fingerprint
+from backstory.formats.reading import Call, Content, Reading, Result, Role, content_of, fingerprint
 from backstory.records import Json
 
 FILLERS: dict[Role, Reading] = {
@@ -86,9 +86,7 @@ def _written(wire: Format, readings: Iterable[Reading], part: str) -> Iterator[J
     said = (reading for reading in readings if reading.content != Content() or reading.calls or reading.results)
     for number, (role, run) in enumerate(groupby(said, lambda reading: reading.role)):
         group = list(run)
-        text = "\n\n".join(filter(None, (reading.content.text for reading in group)))
-        images = tuple(image for reading in group for image in reading.content.images)
-        content = Content(text, images, sum(reading.content.files for reading in group))
+        content = content_of(group)
         if role == "tool":
             results = (replace(r, id=ids.get(r.id) or _by_name(r, calls)) for each in group for r in each.results)
             yield from wire.join_results([*map(wire.write_result, results), *wire.write(Reading("user", content))])

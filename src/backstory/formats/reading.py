@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -47,6 +48,15 @@ class Content(Struct, frozen=True):
 
     def estimate(self) -> int:
         return tokens.estimate(self.text) + IMAGE_TOKENS * (len(self.images) + self.files)
+
+
+def content_of(readings: Sequence["Reading"]) -> Content:
+    """Return what several messages say, as one."""
+    return Content(
+        "\n\n".join(reading.content.text for reading in readings if reading.content.text),
+        tuple(image for reading in readings for image in reading.content.images),
+        sum(reading.content.files for reading in readings),
+    )
 
 
 class Call(Struct, frozen=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from backstory import tokens
 from backstory.formats.base import Format, portable_id
-from backstory.formats.reading import LOCAL_ID, Call, Content, Reading, Result
+from backstory.formats.reading import LOCAL_ID, Call, Content, Reading, Result, content_of
 from backstory.records import Json
 
 NO_RESULT = Content("[No result was recorded for this call.]")
@@ -81,13 +81,8 @@ def _lead(wire: Format, leaders: list[Said], seq: int, *, native: bool, stateles
     if native and len(messages) == len(leaders):
         return wire.replay(messages, stateless=stateless)
     readings = [said.reading for said in leaders]
-    content = Content(
-        "\n\n".join(reading.content.text for reading in readings if reading.content.text),
-        tuple(image for reading in readings for image in reading.content.images),
-        sum(reading.content.files for reading in readings),
-    )
     calls = tuple(replace(call, id=portable_id(call.id, seq)) for reading in readings for call in reading.calls)
-    return wire.write(Reading(readings[0].role, content, calls))
+    return wire.write(Reading(readings[0].role, content_of(readings), calls))
 
 
 def _clipped(answers: list[Said], room: int) -> list[Said]:

@@ -128,9 +128,9 @@ def _shown(message: _Message) -> str:
     content, metadata = shaped(message.content or {}, _Content), shaped(message.metadata or {}, _Metadata)
     if metadata.is_visually_hidden_from_conversation:
         return ""
-    texts = [_text(part) for part in content.parts or [content.text]]
+    texts = _texts(content)
     texts += [f"[file: {each.name}]" for each in metadata.attachments or () if each.name]
-    return _prose("\n".join(filter(None, texts)))
+    return _prose("\n".join(texts))
 
 
 def _document(message: _Message) -> str:
@@ -141,7 +141,7 @@ def _document(message: _Message) -> str:
     with suppress(ValueError, LookupError, TypeError, RecursionError):  # then it is counted as left out
         if (message.recipient or "").startswith("canmore."):
             content = shaped(message.content, _Content)
-            canvas = shaped(json.loads("".join(filter(None, map(_text, content.parts or [content.text])))), _Canvas)
+            canvas = shaped(json.loads("".join(_texts(content))), _Canvas)
             texts = [canvas.name, canvas.content, *(update.replacement for update in canvas.updates)]
             return _prose("\n\n".join(filter(None, texts)))
         state = message.metadata["chatgpt_sdk"]["widget_state"]
@@ -158,6 +158,10 @@ def _has_content(message: _Message) -> bool:
 def _prose(text: str) -> str:
     text = _OLDER_CITATION.sub("", _WIDGET.sub(r"\1", whole(text)))
     return text if text.strip() else ""
+
+
+def _texts(content: _Content) -> list[str]:
+    return list(filter(None, map(_text, content.parts or [content.text])))
 
 
 def _text(part: str | Json | None) -> str | None:

@@ -24,7 +24,7 @@ from backstory.formats.base import (
     unknown_role,
     without,
 )
-from backstory.formats.gemini.spelling import SIGNATURE, camel_case, joined, parts_of, tidied
+from backstory.formats.gemini.spelling import SIGNATURE, camel_case, joined, parts_of, standard_base64, tidied
 from backstory.formats.gemini.stream import GeminiFold, first_candidate
 from backstory.formats.reading import LOCAL_ID, Call, Content, Reading, Result, Role
 from backstory.records import Json
@@ -181,7 +181,7 @@ def _route(url: str) -> re.Match[str]:
 
 
 def _token(holder: Json) -> str | None:
-    return str(holder.get("continuationToken") or "").replace("-", "+").replace("_", "/").rstrip("=") or None
+    return standard_base64(str(holder.get("continuationToken") or "")).rstrip("=") or None
 
 
 def _content_of(answer: Json) -> Json:

@@ -22,6 +22,10 @@ def camel_case(name: str) -> str:
     return first + "".join(map(str.capitalize, rest))
 
 
+def standard_base64(text: str) -> str:
+    return text.replace("-", "+").replace("_", "/")
+
+
 def parts_of(content: Json) -> list[Json]:
     """Return them with names in camel case, bytes in standard base64, and no nulls."""
     parts = content.get("parts") or ()
@@ -72,7 +76,7 @@ def _standard(value: Any, name: str = "") -> Any:
         return {camel_case(key): _standard(item, camel_case(key)) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return list(map(_standard, value))
-    return value.replace("-", "+").replace("_", "/") if name in _BYTES and isinstance(value, str) else value
+    return standard_base64(value) if name in _BYTES and isinstance(value, str) else value
 
 
 def _is_plain_text(part: Json) -> bool:
